@@ -1,0 +1,266 @@
+//! The keys API: list unknowns, show a record, and change one on an operator's word.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode, header};
+use hyper::body::Incoming;
+use serde::Serialize;
+
+use super::reference::{Ref, cursor, parse_cursor};
+use super::wire::{ChangeRequest, Listing, RecordView};
+use crate::net::body;
+use crate::net::server::Peer;
+use crate::proxy::make_storable;
+use crate::rules::answer::Answer;
+use crate::rules::key::{KeyFormat, with_path};
+use crate::rules::operator::Change;
+use crate::rules::record::{Record, RecordId, State};
+use crate::runtime::now;
+use crate::store::{Put, Store, StoreError};
+
+const MAX_PAGE: usize = 5000;
+const USUAL_PAGE: usize = 100;
+const READS_AT_ONCE: usize = 256;
+const MAX_REQUEST: usize = 16 << 20;
+const MAX_REASON: usize = 1000;
+const MAX_HEADERS: usize = 100;
+
+pub struct Keys {
+    pub store: Arc<Store>,
+}
+
+pub struct Failure(pub StatusCode, pub String);
+
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum Served {
+    Listing(Listing),
+    Record(Box<RecordView>),
+}
+
+fn bad(message: impl Into<String>) -> Failure {
+    Failure(StatusCode::BAD_REQUEST, message.into())
+}
+
+fn conflict(message: impl ToString) -> Failure {
+    Failure(StatusCode::CONFLICT, message.to_string())
+}
+
+impl From<StoreError> for Failure {
+    fn from(error: StoreError) -> Failure {
+        let advice = if error.in_doubt {
+            "; the change may still take effect, so look at the record again"
+        } else {
+            ""
+        };
+        Failure(StatusCode::SERVICE_UNAVAILABLE, format!("the store failed: {error}{advice}"))
+    }
+}
+
+type Query = HashMap<String, String>;
+
+impl Keys {
+    pub async fn serve(&self, request: Request<Incoming>, peer: &Peer) -> Result<Served, Failure> {
+        let (head, body) = request.into_parts();
+        let query: Query = form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes())
+            .into_owned()
+            .collect();
+        let record = match (&head.method, &head.uri.path().split('/').collect::<Vec<_>>()[2..]) {
+            (&Method::GET, []) => return self.list(&query).await.map(Served::Listing),
+            (&Method::GET, ["record"]) => self.show(&query).await,
+            (&Method::POST, [reference, action @ ("resolve" | "release" | "erase")]) => {
+                let body = body::read(body, MAX_REQUEST)
+                    .await
+                    .map_err(|error| bad(format!("cannot read the request: {error}")))?;
+                let request = serde_json::from_slice(&body)
+                    .map_err(|error| bad(format!("cannot read the request: {error}")))?;
+                self.change(reference, action, request, peer).await
+            }
+            _ => Err(Failure(StatusCode::NOT_FOUND, "no such call; see docs/operations.md".into())),
+        };
+        Ok(Served::Record(Box::new(record?)))
+    }
+
+    async fn list(&self, query: &Query) -> Result<Listing, Failure> {
+        let limit = query.get("limit").map_or(Some(USUAL_PAGE), |limit| limit.parse().ok());
+        let limit = limit
+            .filter(|limit| (1..=MAX_PAGE).contains(limit))
+            .ok_or_else(|| bad(format!("limit must be from 1 to {MAX_PAGE}")))?;
+        let after = query.get("after").map(|after| {
+            parse_cursor(after).ok_or_else(|| bad("after must be the `next` of an earlier page"))
+        });
+        let page = self.store.unknowns(after.transpose()?, limit).await?;
+
+        let ids: Vec<_> = page.listed.iter().map(|listed| listed.id).collect();
+        let views = stream::iter(ids).map(|id| self.view(id, false)).buffered(READS_AT_ONCE);
+        let mut records: Vec<_> =
+            views.try_collect::<Vec<_>>().await?.into_iter().flatten().collect();
+        // A record can move on between the two reads.
+        records.retain(|record| matches!(record.state.as_str(), "unknown" | "unreadable"));
+        Ok(Listing { records, next: page.listed.last().filter(|_| page.more).map(cursor) })
+    }
+
+    async fn show(&self, query: &Query) -> Result<RecordView, Failure> {
+        let (merchant, key) = query
+            .get("merchant")
+            .zip(query.get("key"))
+            .ok_or_else(|| bad("give a merchant and a key"))?;
+        // The route is not known here, so the key is tried as typed and as each format stores it.
+        let stored = [KeyFormat::Uuid, KeyFormat::OpaqueOrQuoted].map(|format| format.parse(key));
+        for key in [key.trim().to_owned()].into_iter().chain(stored.into_iter().flatten()) {
+            let key = query.get("path").map_or(key.clone(), |path| with_path(&key, path));
+            let with_body = query.get("body").is_some_and(|wanted| wanted == "true");
+            if let Some(view) = self.view(RecordId::new(merchant.trim(), &key), with_body).await? {
+                return Ok(view);
+            }
+        }
+        Err(Failure(
+            StatusCode::NOT_FOUND,
+            "this merchant has no record for this key: it is unused, released or expired".into(),
+        ))
+    }
+
+    async fn view(&self, id: RecordId, with_body: bool) -> Result<Option<RecordView>, Failure> {
+        let Some(sealed) = self.store.get(id).await? else { return Ok(None) };
+        let reference = Ref::new(id, sealed.token());
+        Ok(match self.store.open(sealed).await {
+            Ok(record) => record.map(|record| view(reference, &record, with_body)),
+            Err(_) => Some(RecordView {
+                reference: reference.text(),
+                state: "unreadable".into(),
+                ..RecordView::default()
+            }),
+        })
+    }
+
+    async fn change(
+        &self,
+        reference: &str,
+        action: &str,
+        request: ChangeRequest,
+        peer: &Peer,
+    ) -> Result<RecordView, Failure> {
+        let seen = Ref::parse(reference)
+            .ok_or_else(|| bad("this is not a ref; copy one from `keys list` or `keys show`"))?;
+        let reason = request.reason.trim().to_owned();
+        if !(1..=MAX_REASON).contains(&reason.len()) {
+            return Err(bad(format!(
+                "give a reason of up to {MAX_REASON} bytes, for the audit log"
+            )));
+        }
+        let force = request.force;
+        let change = match action {
+            "resolve" => Change::Resolve(answer(request)?),
+            "release" => Change::Release { force },
+            _ => Change::Erase,
+        };
+
+        let moved_on =
+            || conflict("the record has changed since this ref was shown; look at it again");
+        let sealed = self
+            .store
+            .get(seen.id)
+            .await?
+            .filter(|sealed| Ref::new(seen.id, sealed.token()) == seen)
+            .ok_or_else(moved_on)?;
+        let over = [sealed.token(), None];
+        let before = self.store.open(sealed).await.map_err(conflict)?.ok_or_else(moved_on)?;
+        let after = change.apply(before.clone(), now()).map_err(conflict)?;
+        let entry = self.store.seal(seen.id, after.clone()).await;
+        let saved = self.store.save(&entry, over).await;
+        if let Ok(Put::Written) | Err(StoreError { in_doubt: true, .. }) = saved {
+            tracing::warn!(
+                action,
+                r#ref = reference,
+                merchant = before.origin.merchant,
+                key = before.origin.key,
+                operation_id = %before.operation,
+                was = before.state_name(now()),
+                force,
+                reason,
+                from = %peer.ip,
+                confirmed = saved.is_ok(),
+                "audit"
+            );
+        }
+        let Put::Written = saved? else { return Err(moved_on()) };
+        let reference = Ref::new(seen.id, Some(entry.token));
+        Ok(match after {
+            Some(after) => view(reference, &after, false),
+            None => RecordView {
+                state: "released".into(),
+                deadline: None,
+                held_until: None,
+                status: None,
+                ..view(reference, &before, false)
+            },
+        })
+    }
+}
+
+fn answer(request: ChangeRequest) -> Result<Answer, Failure> {
+    let status = request
+        .status
+        .filter(|status| (200..600).contains(status))
+        .and_then(|status| status.try_into().ok());
+    let status = status.ok_or_else(|| bad("give the result's status, from 200 to 599"))?;
+    let body = match (request.body, request.body_base64) {
+        (Some(_), Some(_)) => return Err(bad("give body or body_base64, not both")),
+        (_, Some(encoded)) => {
+            BASE64.decode(encoded).map_err(|_| bad("body_base64 is not base64"))?
+        }
+        (text, None) => text.unwrap_or_default().into_bytes(),
+    };
+    if request.headers.len() > MAX_HEADERS {
+        return Err(bad(format!("give at most {MAX_HEADERS} headers")));
+    }
+    let mut headers = HeaderMap::new();
+    for (name, value) in &request.headers {
+        let header =
+            name.trim().parse::<HeaderName>().ok().zip(value.trim().parse::<HeaderValue>().ok());
+        let (name, value) =
+            header.ok_or_else(|| bad(format!("the header {name:?} is not valid")))?;
+        headers.append(name, value);
+    }
+    if serde_json::from_slice::<serde::de::IgnoredAny>(&body).is_ok() {
+        headers.entry(header::CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
+    }
+    make_storable(&mut headers);
+    let mut answer = Answer { status, headers, body: Default::default() };
+    answer.replace_body(body.into());
+    Ok(answer)
+}
+
+fn view(reference: Ref, record: &Record, with_body: bool) -> RecordView {
+    let deadline = match record.state {
+        State::InProgress { deadline } | State::Unknown { deadline, .. } => Some(deadline),
+        State::Completed { .. } | State::Challenged { .. } => None,
+    };
+    let answer = record.answer().filter(|_| with_body);
+    let text = answer.and_then(|answer| str::from_utf8(&answer.body).ok());
+    let header = |(name, value): (&HeaderName, &HeaderValue)| {
+        (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into_owned())
+    };
+    RecordView {
+        reference: reference.text(),
+        state: record.state_name(now()).into(),
+        merchant: Some(record.origin.merchant.clone()),
+        key: Some(record.origin.key.clone()),
+        method: Some(record.origin.method.clone()),
+        path: Some(record.origin.path.clone()),
+        time: Some(record.claimed_at.to_string()),
+        operation_id: Some(record.operation.to_string()),
+        deadline: deadline.map(|deadline| deadline.to_string()),
+        held_until: Some(
+            deadline.map_or(record.expires_at(), |deadline| deadline + record.ttl).to_string(),
+        ),
+        status: record.status().map(|status| status.as_u16()),
+        headers: answer.map(|answer| answer.headers.iter().map(header).collect()),
+        body: text.map(str::to_owned),
+        body_base64: answer.filter(|_| text.is_none()).map(|answer| BASE64.encode(&answer.body)),
+    }
+}

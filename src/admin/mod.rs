@@ -1,0 +1,145 @@
+//! The admin listener: probes, metrics, and the keys API behind a token.
+
+pub mod wire;
+
+mod keys;
+mod reference;
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use aws_lc_rs::constant_time::verify_slices_are_equal;
+use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, header};
+use hyper::body::Incoming;
+use sha2::{Digest, Sha256};
+use tokio::time::{Instant, sleep};
+
+use self::keys::{Failure, Keys};
+use crate::net::body::{self, Body};
+use crate::net::server::{Handler, Peer};
+use crate::runtime::compute;
+use crate::store::Store;
+use crate::telemetry::metrics::Metrics;
+
+const COUNT_EVERY: Duration = Duration::from_secs(3);
+const COUNT_VALID_FOR: Duration = Duration::from_secs(10);
+
+pub struct Admin {
+    metrics: Arc<Metrics>,
+    tokens: Vec<String>,
+    /// The probes answer from the start, while the store is still being opened.
+    keys: OnceLock<Keys>,
+    ready: AtomicBool,
+}
+
+impl Admin {
+    pub fn new(metrics: Arc<Metrics>, tokens: Vec<String>) -> Arc<Admin> {
+        Arc::new(Admin { metrics, tokens, keys: OnceLock::new(), ready: AtomicBool::new(false) })
+    }
+
+    /// Turns ready, opens the keys API and starts counting unknowns.
+    pub fn open(&self, store: Arc<Store>) {
+        tokio::spawn(count_unknowns(store.clone(), self.metrics.clone()));
+        self.keys.get_or_init(|| Keys { store });
+        self.ready.store(true, Ordering::Relaxed);
+    }
+
+    pub fn turn_unready(&self) {
+        self.ready.store(false, Ordering::Relaxed);
+    }
+
+    /// Digests are compared, so that not even the token's length shows in the time taken.
+    fn is_authorised(&self, headers: &HeaderMap) -> bool {
+        let given = headers
+            .get(header::AUTHORIZATION)
+            .and_then(|value| value.to_str().ok()?.split_once(' '));
+        let Some((_, given)) = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+        else {
+            return false;
+        };
+        let given = Sha256::digest(given.trim());
+        self.tokens
+            .iter()
+            .any(|token| verify_slices_are_equal(&Sha256::digest(token), &given).is_ok())
+    }
+
+    async fn keys(
+        &self,
+        request: Request<Incoming>,
+        peer: &Peer,
+    ) -> Result<Response<Body>, Failure> {
+        if !self.is_authorised(request.headers()) {
+            return Err(Failure(
+                StatusCode::UNAUTHORIZED,
+                "the admin token is missing or wrong".into(),
+            ));
+        }
+        let starting = || {
+            Failure(
+                StatusCode::SERVICE_UNAVAILABLE,
+                "the store has not passed its checks yet".into(),
+            )
+        };
+        Ok(body::json(
+            StatusCode::OK,
+            &self.keys.get().ok_or_else(starting)?.serve(request, peer).await?,
+        ))
+    }
+}
+
+impl Handler for Admin {
+    async fn handle(
+        self: Arc<Self>,
+        request: Request<Incoming>,
+        peer: Arc<Peer>,
+    ) -> Response<Body> {
+        let text = |status, text: &str| {
+            body::typed(status, "text/plain; charset=utf-8", format!("{text}\n"))
+        };
+        let reads = matches!(*request.method(), Method::GET | Method::HEAD);
+        match request.uri().path() {
+            "/healthz" if reads => text(StatusCode::OK, "ok"),
+            "/readyz" if reads && self.ready.load(Ordering::Relaxed) => {
+                text(StatusCode::OK, "ready")
+            }
+            "/readyz" if reads => text(StatusCode::SERVICE_UNAVAILABLE, "not ready"),
+            "/metrics" if reads => {
+                // With a thousand routes this takes long enough to delay requests.
+                let rendered = compute(usize::MAX, move || self.metrics.render()).await;
+                body::typed(StatusCode::OK, prometheus::TEXT_FORMAT, rendered)
+            }
+            path if path == "/keys" || path.starts_with("/keys/") => {
+                self.keys(request, &peer).await.unwrap_or_else(|Failure(status, error)| {
+                    let mut response = body::json(status, &wire::Error { error });
+                    if status == StatusCode::UNAUTHORIZED {
+                        response
+                            .headers_mut()
+                            .insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+                    }
+                    response
+                })
+            }
+            _ => text(
+                StatusCode::NOT_FOUND,
+                "this listener serves GET /healthz, /readyz and /metrics, and /keys",
+            ),
+        }
+    }
+}
+
+/// A count that cannot be renewed becomes NaN: a stale zero would say that all is well.
+async fn count_unknowns(store: Arc<Store>, metrics: Arc<Metrics>) {
+    let mut counted = Instant::now();
+    loop {
+        match store.count_unknowns().await {
+            Ok(count) => {
+                metrics.unknown_records.set(count as f64);
+                counted = Instant::now();
+            }
+            Err(_) if counted.elapsed() > COUNT_VALID_FOR => metrics.unknown_records.set(f64::NAN),
+            Err(_) => {}
+        }
+        sleep(COUNT_EVERY).await;
+    }
+}

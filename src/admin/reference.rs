@@ -1,0 +1,43 @@
+//! Refs and page cursors as text.
+
+use crate::rules::record::RecordId;
+use crate::rules::time::Time;
+use crate::store::{Listed, Token};
+
+/// Names one version of one record, so that a decision cannot outlive what it was based on.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Ref {
+    pub id: RecordId,
+    version: [u8; 6],
+}
+
+impl Ref {
+    pub fn new(id: RecordId, token: Option<Token>) -> Ref {
+        Ref {
+            id,
+            version: token.and_then(|token| token.0.first_chunk().copied()).unwrap_or_default(),
+        }
+    }
+
+    pub fn parse(text: &str) -> Option<Ref> {
+        let (id, version) = text.split_once('-')?;
+        Some(Ref { id: RecordId(from_hex(id)?), version: from_hex(version)? })
+    }
+
+    pub fn text(self) -> String {
+        format!("{}-{}", hex::encode(self.id.0), hex::encode(self.version))
+    }
+}
+
+pub fn cursor(listed: &Listed) -> String {
+    format!("{}-{}", listed.from.0, hex::encode(listed.id.0))
+}
+
+pub fn parse_cursor(text: &str) -> Option<Listed> {
+    let (from, id) = text.split_once('-')?;
+    Some(Listed { from: Time(from.parse().ok()?), id: RecordId(from_hex(id)?) })
+}
+
+fn from_hex<const N: usize>(text: &str) -> Option<[u8; N]> {
+    hex::decode(text).ok()?.try_into().ok()
+}

@@ -1,0 +1,55 @@
+//! The JSON of the keys API, shared by the server and the `keys` commands.
+
+use serde::{Deserialize, Serialize};
+
+/// One version of one record. A record that cannot be opened has only a `ref` and a `state`.
+#[derive(Default, Serialize, Deserialize)]
+pub struct RecordView {
+    #[serde(rename = "ref")]
+    pub reference: String,
+    pub state: String,
+    pub merchant: Option<String>,
+    pub key: Option<String>,
+    pub method: Option<String>,
+    pub path: Option<String>,
+    /// When the write was claimed.
+    pub time: Option<String>,
+    pub operation_id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deadline: Option<String>,
+    /// Until when the record holds its key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held_until: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub status: Option<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub headers: Option<Vec<(String, String)>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub body: Option<String>,
+    /// In place of `body`, where that is not UTF-8.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub body_base64: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Listing {
+    pub records: Vec<RecordView>,
+    /// The `after` of the next page, if there may be one.
+    pub next: Option<String>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ChangeRequest {
+    pub reason: String,
+    pub force: bool,
+    pub status: Option<u16>,
+    pub headers: Vec<(String, String)>,
+    pub body: Option<String>,
+    pub body_base64: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Error {
+    pub error: String,
+}

@@ -1,0 +1,142 @@
+//! Calling the running proxy's admin listener, found through the same settings as it was.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use clap::Args;
+use http::{Method, Request, header};
+use serde::de::DeserializeOwned;
+
+use super::options::Options;
+use crate::admin::wire;
+use crate::config::Access;
+use crate::net::body::Body;
+use crate::net::client::Client;
+use crate::net::dial::Endpoint;
+use crate::net::tls::Trust;
+use crate::rules::answer::Answer;
+use crate::store::secrets::Secrets;
+
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// The largest result, as base64 or escaped text.
+const MAX_ANSWER: usize = 2 << 30;
+
+#[derive(Args)]
+pub struct Target {
+    /// The proxy's config file
+    #[arg(
+        long,
+        short,
+        global = true,
+        value_name = "FILE",
+        env = "ONCEWARD_CONFIG",
+        hide_env = true
+    )]
+    config: Option<PathBuf>,
+    /// The proxy's admin listener [default: 127.0.0.1:8081]
+    #[arg(long, global = true, value_name = "ADDRESS")]
+    admin_listen: Option<String>,
+    /// The embedded store's folder, whose secret gives the admin token [default: onceward-data]
+    #[arg(long, global = true, value_name = "FOLDER")]
+    data_dir: Option<String>,
+}
+
+pub struct AdminClient {
+    access: Access,
+    address: SocketAddr,
+    client: Arc<Client>,
+}
+
+impl AdminClient {
+    pub fn new(target: &Target) -> Result<AdminClient, String> {
+        let Target { config, admin_listen, data_dir } = target;
+        let options = Options {
+            config: config.clone(),
+            admin_listen: admin_listen.clone(),
+            data_dir: data_dir.clone(),
+            ..Options::default()
+        };
+        let access = Access::load(&options.sources())?;
+        let address = reachable(access.listen);
+        let url = format!("http://{address}")
+            .parse()
+            .map_err(|_| format!("{address} cannot be called"))?;
+        Ok(AdminClient {
+            access,
+            address,
+            client: Client::new(Endpoint::new(url, &Trust::default())?),
+        })
+    }
+
+    fn token(&self) -> Result<String, String> {
+        let secrets = match (&self.access.token, &self.access.secrets) {
+            (Some(token), _) => return Ok(token.clone()),
+            (None, Some(secrets)) => Secrets::new(secrets),
+            (None, None) => Secrets::in_folder(&self.access.folder).map_err(|why| {
+                format!(
+                    "there is no admin token: {why}.\nGive this command the proxy's --config or --data-dir, \
+                     or its ONCEWARD_SECRET or ONCEWARD_ADMIN_TOKEN"
+                )
+            })?,
+        };
+        Ok(secrets.admin_tokens().next().unwrap_or_default())
+    }
+
+    /// A call of the keys API: a `POST` if there is a change to make.
+    pub async fn call<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        change: Option<&wire::ChangeRequest>,
+    ) -> Result<T, String> {
+        let (method, body) = match change {
+            Some(change) => {
+                (Method::POST, serde_json::to_vec(change).map_err(|error| error.to_string())?)
+            }
+            None => (Method::GET, Vec::new()),
+        };
+        let answer = self.fetch(method, path, Some(self.token()?), body, PATIENCE).await?;
+        let stranger = |_| {
+            format!(
+                "{} does not answer as Onceward's admin listener; check --admin-listen",
+                self.address
+            )
+        };
+        match answer.status.is_success() {
+            true => serde_json::from_slice(&answer.body).map_err(stranger),
+            false => {
+                Err(serde_json::from_slice::<wire::Error>(&answer.body).map_err(stranger)?.error)
+            }
+        }
+    }
+
+    pub async fn fetch(
+        &self,
+        method: Method,
+        path: &str,
+        token: Option<String>,
+        body: Vec<u8>,
+        patience: Duration,
+    ) -> Result<Answer, String> {
+        let mut request = Request::builder().method(method).uri(path);
+        if let Some(token) = token {
+            request = request.header(header::AUTHORIZATION, format!("Bearer {token}"));
+        }
+        let request = request.body(Body::Whole(body.into())).map_err(|error| error.to_string())?;
+        self.client.fetch(request, MAX_ANSWER, patience).await.map_err(|why| {
+            format!("cannot reach the admin listener at {}: {why}. Is the proxy running? If it listens elsewhere, pass --config or --admin-listen", self.address)
+        })
+    }
+}
+
+/// Where a listener on `address` is found from the same machine.
+pub fn reachable(mut address: SocketAddr) -> SocketAddr {
+    match address.ip() {
+        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => address.set_ip(Ipv4Addr::LOCALHOST.into()),
+        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
+        _ => {}
+    }
+    address
+}

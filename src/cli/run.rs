@@ -1,0 +1,112 @@
+//! `onceward run`: wiring the parts together, and the process's life from start to exit.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::time::{sleep, timeout};
+
+use super::Outcome;
+use super::reload::Reloader;
+use crate::admin::Admin;
+use crate::config::{Config, Sources};
+use crate::net::server::{Server, listen};
+use crate::proxy::Proxy;
+use crate::runtime::cores;
+use crate::store::Store;
+use crate::store::secrets::Secrets;
+use crate::telemetry::log;
+use crate::telemetry::metrics::Metrics;
+
+/// SIGTERM and SIGINT. They are handled from the start, because PID 1 ignores what it does not handle.
+pub struct Stop([Signal; 2]);
+
+fn handle(kind: SignalKind) -> Result<Signal, String> {
+    signal(kind).map_err(|error| format!("cannot handle signals: {error}"))
+}
+
+impl Stop {
+    pub fn new() -> Result<Stop, String> {
+        Ok(Stop([handle(SignalKind::terminate())?, handle(SignalKind::interrupt())?]))
+    }
+
+    pub async fn requested(&mut self) {
+        let [terminate, interrupt] = &mut self.0;
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    }
+}
+
+/// `on_ready` is given the proxy's address and the admin listener's.
+pub async fn run(sources: Sources, on_ready: impl FnOnce([SocketAddr; 2])) -> Outcome {
+    let (mut stop, mut hangup) = (Stop::new()?, handle(SignalKind::hangup())?);
+    let config = Config::load(&sources)?;
+    let fixed = config.fixed.clone();
+    let secrets = Arc::new(Secrets::for_run(&fixed)?);
+    let listener = listen(fixed.listen, "--listen (listen)")?;
+    let admin_listener = listen(fixed.access.listen, "--admin-listen (admin.listen)")?;
+    let addresses = [listener.address, admin_listener.address];
+    log::start(fixed.log_format).map_err(|error| format!("cannot start the log: {error}"))?;
+    let open_files = rlimit::increase_nofile_limit(u64::MAX).ok();
+    tracing::info!(listen = %addresses[0], admin = %addresses[1], version = env!("CARGO_PKG_VERSION"), cores = cores(), open_files, "starting");
+
+    let metrics = Arc::new(Metrics::default());
+    let tokens = fixed
+        .access
+        .token
+        .clone()
+        .map_or_else(|| secrets.admin_tokens().collect(), |token| vec![token]);
+    let admin = Admin::new(metrics.clone(), tokens);
+    tokio::spawn(Server::plain(admin.clone()).serve(admin_listener));
+
+    let store = Arc::new(Store::start(&fixed.store, secrets, metrics.store.clone()).await?);
+    let mut reloader = Reloader::new(sources, &config, metrics.clone())?;
+    let proxy = Proxy::new(config, store.clone(), metrics.clone());
+    let server = Server {
+        handler: proxy.clone(),
+        limits: fixed.limits,
+        tls: reloader.tls.clone(),
+        drain: proxy.drain.clone(),
+    };
+    let serving = tokio::spawn(server.serve(listener));
+
+    let mut on_ready = Some(on_ready);
+    let mut renewal = tokio::time::interval(Reloader::LOOK_EVERY);
+    loop {
+        tokio::select! {
+            checked = store.checked(), if on_ready.is_some() => {
+                checked?;
+                admin.open(store.clone());
+                tracing::info!("ready");
+                on_ready.take().into_iter().for_each(|on_ready| on_ready(addresses));
+            }
+            _ = hangup.recv() => reloader.reload(&proxy).await,
+            _ = renewal.tick() => reloader.renew_certificate(),
+            () = stop.requested() => break,
+        }
+    }
+
+    admin.turn_unready();
+    tracing::info!("shutting down");
+    let drained = async {
+        sleep(fixed.shutdown_delay).await;
+        proxy.drain.cancel();
+        // A claim made just now ends within `give_up`, and then has one store call to make.
+        let finished = timeout(reloader.give_up + fixed.store.timeout, async {
+            let _ = serving.await;
+            proxy.tasks.close();
+            proxy.tasks.wait().await;
+        });
+        finished.await
+    };
+    tokio::select! {
+        drained = drained => match drained {
+            Ok(()) => tracing::info!("stopped"),
+            Err(_) => tracing::error!(unsaved_results = metrics.unsaved_results.get().unsigned_abs(), "stopped with work left"),
+        },
+        () = stop.requested() => return Err("stopped at once by a second signal; writes under way will turn unknown".into()),
+    }
+    Ok(())
+}

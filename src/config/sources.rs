@@ -1,0 +1,111 @@
+//! Where settings come from: flags over `ONCEWARD_*` variables over the file.
+
+use std::env;
+use std::path::PathBuf;
+
+use super::section::Problems;
+use super::tree::{self, Node, Place, Value};
+use crate::runtime::read_text;
+
+const STORES: &[&str] = &["url", "url_file", "sentinel", "cluster", "path"];
+
+/// For each variable (less its prefix): the table and key that it sets, and the keys it displaces.
+/// A flag has its variable's name.
+const OVERRIDES: &[(&str, &[&str], &str, &[&str])] = &[
+    ("LISTEN", &[], "listen", &[]),
+    ("ADMIN_LISTEN", &["admin"], "listen", &[]),
+    ("UPSTREAM", &["upstream"], "url", &[]),
+    ("MERCHANT_HEADER", &["merchant"], "header", &[]),
+    ("MERCHANT_FROM", &["merchant"], "from", &[]),
+    ("DIALECT", &["defaults"], "dialect", &[]),
+    ("REDIS", &["store"], "url", STORES),
+    ("REDIS_FILE", &["store"], "url_file", STORES),
+    ("DATA_DIR", &["store"], "path", STORES),
+    ("ALLOW_VOLATILE_REDIS", &["store"], "allow_volatile", &[]),
+    ("REDIS_PASSWORD", &["store"], "password", &["password_file"]),
+    ("REDIS_PASSWORD_FILE", &["store"], "password_file", &["password"]),
+    ("SECRET", &[], "secret", &["secret_file"]),
+    ("SECRET_FILE", &[], "secret_file", &["secret"]),
+    ("ADMIN_TOKEN", &["admin"], "token", &["token_file"]),
+    ("ADMIN_TOKEN_FILE", &["admin"], "token_file", &["token"]),
+];
+
+#[derive(Clone, Debug, Default)]
+pub struct Sources {
+    pub file: Option<PathBuf>,
+    /// Whether the `ONCEWARD_*` variables count.
+    pub variables: bool,
+    /// Each flag's name, such as `admin-listen`, and its value.
+    pub flags: Vec<(&'static str, String)>,
+}
+
+impl Sources {
+    pub(super) fn tree(&self, problems: &Problems) -> Option<Node> {
+        let mut root = match &self.file {
+            None => Node::empty(Place::default()),
+            Some(file) => {
+                let text =
+                    read_text(file).map_err(|why| problems.add(&Place::default(), why)).ok()?;
+                parse(&file.to_string_lossy(), &text, problems)?
+            }
+        };
+        let variables = OVERRIDES.iter().filter(|_| self.variables).filter_map(|rule| {
+            let name = format!("ONCEWARD_{}", rule.0);
+            let value = env::var(&name).ok().filter(|value| !value.trim().is_empty())?;
+            Some((rule, Place::named(&name), value))
+        });
+        let flags = self.flags.iter().filter_map(|(flag, value)| {
+            let rule =
+                OVERRIDES.iter().find(|rule| rule.0 == flag.to_uppercase().replace('-', "_"))?;
+            Some((rule, Place::named(&format!("--{flag}")), value.clone()))
+        });
+        for layer in [variables.collect::<Vec<_>>(), flags.collect()] {
+            // All of a layer displaces first, so that rivals within one layer are both seen.
+            for &(&(_, table, key, displaced), ref place, _) in &layer {
+                if let Some(table) = target(&mut root, table, place, problems) {
+                    table.retain(|(name, _)| name != key && !displaced.contains(&name.as_str()));
+                }
+            }
+            for (&(_, table, key, _), place, value) in layer {
+                if let Some(table) = target(&mut root, table, &place, problems) {
+                    table.push((key.into(), Node { place, value: Value::Text(value) }));
+                }
+            }
+        }
+        Some(root)
+    }
+}
+
+pub(super) fn parse(name: &str, text: &str, problems: &Problems) -> Option<Node> {
+    let report = |errors: Vec<(Place, String)>| {
+        errors.iter().for_each(|(place, why)| problems.add(place, why))
+    };
+    tree::parse(name, text).map_err(report).ok()
+}
+
+/// The table that an override goes into. For an upstream, that is the default one's.
+fn target<'t>(
+    root: &'t mut Node,
+    path: &[&str],
+    place: &Place,
+    problems: &Problems,
+) -> Option<&'t mut tree::Table> {
+    if path != ["upstream"] {
+        return root.table_at(path, place);
+    }
+    let chosen = root.get("defaults").and_then(|defaults| defaults.get("upstream"));
+    let name =
+        match (chosen.map(|node| &node.value), root.get("upstream").map_or(&[][..], Node::entries))
+        {
+            (Some(Value::Text(name)), _) | (_, [(name, _)]) => name.trim().to_owned(),
+            (_, []) => "api".to_owned(),
+            _ => {
+                problems.add(
+                    place,
+                    "the file has several upstreams; name the one to replace in defaults.upstream",
+                );
+                return None;
+            }
+        };
+    root.table_at(&["upstream", &name], place)
+}

@@ -1,0 +1,118 @@
+//! The `[store]` table.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use redis::IntoConnectionInfo;
+
+use super::secret::Secret;
+use super::section::Section;
+use super::upstream;
+use super::values::Period;
+use crate::net::tls::Trust;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct StoreSettings {
+    pub timeout: Duration,
+    pub kind: StoreKind,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum StoreKind {
+    Embedded(PathBuf),
+    Redis(Box<RedisSettings>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct RedisSettings {
+    pub layout: Layout,
+    /// The server, the sentinels or the cluster's seeds. A URL can hold a password.
+    pub urls: Vec<Secret>,
+    pub login: Login,
+    pub trust: Trust,
+    pub min_replicas: Option<u32>,
+    pub allow_volatile: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Layout {
+    Single,
+    Sentinel { name: String, login: Login },
+    Cluster,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Login {
+    pub username: Option<String>,
+    pub password: Option<Secret>,
+}
+
+impl Login {
+    fn read(section: &mut Section<'_>) -> Login {
+        Login {
+            username: section.get("username"),
+            password: Secret::read(section, "password", "password_file"),
+        }
+    }
+}
+
+pub(super) fn read(mut section: Section<'_>, listen: SocketAddr) -> StoreSettings {
+    let named: Vec<_> = ["url", "url_file", "sentinel", "cluster", "path"]
+        .into_iter()
+        .filter(|key| section.has(key))
+        .collect();
+    match named[..] {
+        [] if !listen.ip().is_loopback() => section.object(format!(
+            "no store is named, and the proxy listens on {listen}: two replicas with a store each would both execute a write.\n\
+             Share one with --redis redis://HOST:6379 (store.url), or, for a single process, use --data-dir FOLDER (store.path)"
+        )),
+        [first, second, ..] => section.complain(second, format!("and store.{first} both name a store; keep one")),
+        _ => {}
+    }
+
+    let given = |urls: Vec<String>| urls.into_iter().map(Secret::Given).collect::<Vec<_>>();
+    let single =
+        Secret::read(&mut section, "url", "url_file").map(|url| (Layout::Single, vec![url]));
+    let cluster = section.get("cluster").map(|urls| (Layout::Cluster, given(urls)));
+    let mut table = section.table("sentinel");
+    let sentinel = section.has("sentinel").then(|| {
+        let name = table.require("name", r#""main""#);
+        let urls = table.require("urls", r#"["redis://sentinel-1:26379"]"#);
+        let login = Login::read(&mut table);
+        Some((Layout::Sentinel { name: name?, login }, given(urls?)))
+    });
+    let folder = folder(&mut section);
+    let timeout = section.get("timeout").map_or(Duration::from_secs(2), |Period(span)| span);
+    let (login, trust) = (Login::read(&mut section), upstream::trust(&mut section));
+    let (min_replicas, allow_volatile) =
+        (section.get("min_replicas"), section.get("allow_volatile").unwrap_or(false));
+
+    let Some((layout, urls)) = single.or(cluster).or(sentinel.flatten()) else {
+        return StoreSettings { timeout, kind: StoreKind::Embedded(folder) };
+    };
+    if urls.is_empty() {
+        section.complain(named[0], "needs at least one URL");
+    }
+    for why in urls.iter().filter_map(|url| check_url(url).err()) {
+        section.complain(named[0], why);
+    }
+    if trust != Trust::default()
+        && let Err(why) = trust.client()
+    {
+        section.object(why);
+    }
+    let redis = RedisSettings { layout, urls, login, trust, min_replicas, allow_volatile };
+    StoreSettings { timeout, kind: StoreKind::Redis(Box::new(redis)) }
+}
+
+pub(super) fn folder(section: &mut Section<'_>) -> PathBuf {
+    section.get("path").unwrap_or_else(|| "onceward-data".into())
+}
+
+/// The URL itself is never quoted, since it can hold a password.
+fn check_url(url: &Secret) -> Result<(), String> {
+    url.reveal()?.into_connection_info().map(drop).map_err(|_| {
+        "must look like redis://HOST:6379, rediss://HOST:6379 (TLS) or unix:///path/to/redis.sock".into()
+    })
+}

@@ -1,0 +1,26 @@
+//! Onceward, a reverse proxy that makes an HTTP API idempotent.
+//!
+//! The library exists for the binary, its tests and its fuzz targets; it is not a stable API.
+//! Each module uses only those listed after it. `docs/architecture.md` has the map.
+
+pub mod cli;
+
+mod sample;
+
+mod admin;
+
+mod proxy;
+
+mod merchant;
+
+pub mod store;
+
+mod config;
+
+mod net;
+
+mod telemetry;
+
+mod runtime;
+
+pub mod rules;

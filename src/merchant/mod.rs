@@ -1,0 +1,110 @@
+//! Who is calling. A replay is served before the upstream has authenticated anyone, so this is
+//! all that keeps one merchant's results from another.
+
+mod auth;
+mod jwt;
+mod signing_keys;
+
+use http::{HeaderMap, HeaderName};
+
+use self::auth::Auth;
+use self::jwt::Jwt;
+use crate::config::merchant::{MerchantSettings, Source};
+use crate::rules::credentials::{CredentialNames, Credentials};
+
+const MAX_MERCHANT: usize = 1024;
+
+/// The merchant of `from = "single"`.
+const EVERYONE: &str = "default";
+
+pub struct Merchants {
+    credentials: CredentialNames,
+    way: Way,
+}
+
+enum Way {
+    Header { names: Vec<HeaderName>, trusted: bool },
+    ApiKey,
+    Single,
+    Auth(Auth),
+    Jwt(Box<Jwt>),
+}
+
+pub struct Caller {
+    pub merchant: String,
+    pub credentials: Credentials,
+    /// Whether the caller has proved to be this merchant, and so may see any of its results.
+    pub verified: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum Unidentified {
+    NotVerified,
+    /// With the cause, which never quotes a credential.
+    CannotCheck(String),
+}
+
+impl Merchants {
+    pub fn new(settings: &MerchantSettings) -> Merchants {
+        let way = match &settings.source {
+            Source::Header { names, trusted } => {
+                Way::Header { names: names.clone(), trusted: *trusted }
+            }
+            Source::ApiKey => Way::ApiKey,
+            Source::Single => Way::Single,
+            Source::Auth(auth) => Way::Auth(Auth::new(auth)),
+            Source::Jwt(jwt) => Way::Jwt(Box::new(Jwt::new(jwt))),
+        };
+        Merchants { credentials: settings.credentials.clone(), way }
+    }
+
+    pub async fn identify(&self, headers: &HeaderMap) -> Result<Caller, Unidentified> {
+        let found = self.credentials.find(headers);
+        let credentials = Credentials::of(&found);
+        let (merchant, verified) = match &self.way {
+            Way::Header { names, trusted } => (from_headers(names, headers), *trusted),
+            Way::Single => (Some(EVERYONE.to_owned()), false),
+            Way::ApiKey | Way::Auth(_) if found.is_empty() => (None, false),
+            Way::ApiKey => (Some(format!("key-{}", hex::encode(credentials.0))), true),
+            Way::Auth(auth) => (Some(Box::pin(auth.merchant(credentials, &found)).await?), true),
+            Way::Jwt(jwt) => (Some(Box::pin(jwt.merchant(headers)).await?), true),
+        };
+        let merchant = merchant.filter(|merchant| (1..=MAX_MERCHANT).contains(&merchant.len()));
+        Ok(Caller { merchant: merchant.ok_or(Unidentified::NotVerified)?, credentials, verified })
+    }
+
+    /// The caller's merchant and credential headers, for a request made on its behalf.
+    pub fn identity_headers(&self, headers: &HeaderMap) -> HeaderMap {
+        let credentials = self.credentials.find(headers);
+        let wanted = |name: &HeaderName| {
+            credentials.iter().any(|(credential, _)| *credential == name)
+                || match &self.way {
+                    Way::Header { names, .. } => names.contains(name),
+                    Way::Jwt(_) => name == http::header::AUTHORIZATION,
+                    _ => false,
+                }
+        };
+        headers
+            .iter()
+            .filter(|(name, _)| wanted(name))
+            .map(|(name, value)| (name.clone(), value.clone()))
+            .collect()
+    }
+}
+
+/// With several names every one is needed, and their values are joined by `/`.
+fn from_headers(names: &[HeaderName], headers: &HeaderMap) -> Option<String> {
+    if let [name] = names {
+        return sole_value(headers, name).map(str::to_owned);
+    }
+    let escaped = |name| Some(sole_value(headers, name)?.replace('%', "%25").replace('/', "%2F"));
+    Some(names.iter().map(escaped).collect::<Option<Vec<_>>>()?.join("/"))
+}
+
+/// Copies that differ name nobody: the upstream might believe the other one.
+fn sole_value<'h>(headers: &'h HeaderMap, name: &HeaderName) -> Option<&'h str> {
+    let mut values = headers.get_all(name).iter().map(|value| value.as_bytes().trim_ascii());
+    let first =
+        values.next().filter(|first| !first.is_empty() && values.all(|other| other == *first))?;
+    str::from_utf8(first).ok()
+}

@@ -1,0 +1,270 @@
+//! An HTTP client that never retries behind its caller's back, and says whether a request left.
+
+use std::collections::VecDeque;
+use std::error::Error;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use http::{HeaderMap, HeaderValue, Request, Response, Uri, Version, header};
+use hyper::body::{Body as _, Incoming, SizeHint};
+use hyper::client::conn::{http1, http2};
+use parking_lot::Mutex;
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::body::{self, Body, BoxError, Polled};
+use super::dial::{Endpoint, Sender};
+use crate::rules::answer::Answer;
+use crate::telemetry::describe;
+
+const MAX_RESTING: usize = 1024;
+
+/// How many closed connections a request may meet before the upstream counts as unreachable.
+const MAX_HANDED_BACK: usize = 8;
+
+/// The least that RFC 9113 asks a server to allow at once.
+const STREAMS_PER_CONNECTION: usize = 100;
+
+#[derive(Debug, thiserror::Error)]
+pub enum SendError {
+    /// Provably, no server saw the request.
+    #[error("{0}")]
+    NeverSent(String),
+    #[error("{0}")]
+    MaybeSent(String),
+}
+
+pub struct Client {
+    endpoint: Endpoint,
+    /// HTTP/1.1 connections, the longest at rest first.
+    resting: Mutex<VecDeque<(http1::SendRequest<Body>, Instant)>>,
+    /// HTTP/2 connections. Each request on one holds a reference to it.
+    shared: tokio::sync::Mutex<Vec<Arc<Shared>>>,
+}
+
+struct Shared {
+    sender: http2::SendRequest<Body>,
+    streams: Arc<AtomicUsize>,
+    last_answer: Mutex<Instant>,
+}
+
+enum Lent {
+    Http1(http1::SendRequest<Body>),
+    Http2(Arc<Shared>),
+}
+
+impl Client {
+    pub fn new(endpoint: Endpoint) -> Arc<Client> {
+        Arc::new(Client {
+            endpoint,
+            resting: Mutex::default(),
+            shared: tokio::sync::Mutex::default(),
+        })
+    }
+
+    /// Sends a request whose URI is a path. Nothing is sent once `send_by` has passed.
+    pub async fn send(
+        self: &Arc<Self>,
+        mut request: Request<Body>,
+        send_by: Instant,
+    ) -> Result<Response<Streamed>, SendError> {
+        let never = |cause: &(dyn Error + 'static)| SendError::NeverSent(describe(cause));
+        let too_late = || SendError::NeverSent("the timeout passed before it could be sent".into());
+        let http2 = self.endpoint.http2 && !request.headers().contains_key(header::UPGRADE);
+        self.address(&mut request, http2).map_err(|error| never(&*error))?;
+
+        for _ in 0..MAX_HANDED_BACK {
+            let mut lent = match (!http2).then(|| self.rested()).flatten() {
+                Some(sender) => Lent::Http1(sender),
+                None => {
+                    let opened = timeout_at(send_by, Box::pin(self.open(http2))).await;
+                    opened.map_err(|_| too_late())?.map_err(|error| never(&*error))?
+                }
+            };
+            if Instant::now() >= send_by {
+                return Err(too_late());
+            }
+            let sent = match &mut lent {
+                Lent::Http1(sender) => sender.try_send_request(request).await,
+                Lent::Http2(shared) => shared.sender.clone().try_send_request(request).await,
+            };
+            match sent {
+                Ok(response) => return Ok(response.map(|body| Streamed::new(body, self, lent))),
+                Err(mut failure) => match failure.take_message() {
+                    Some(untouched) => request = untouched,
+                    None if was_refused(failure.error()) => return Err(never(failure.error())),
+                    None => return Err(SendError::MaybeSent(describe(failure.error()))),
+                },
+            }
+        }
+        Err(SendError::NeverSent("every connection closed before it could be used".into()))
+    }
+
+    /// A request whose whole answer is wanted, within `limit` bytes and `patience`.
+    pub async fn fetch(
+        self: &Arc<Self>,
+        request: Request<Body>,
+        limit: usize,
+        patience: Duration,
+    ) -> Result<Answer, String> {
+        let exchange = async {
+            let (head, body) = self.send(request, Instant::now() + patience).await?.into_parts();
+            let body = body::read(body, limit).await?;
+            Ok::<_, BoxError>(Answer { status: head.status, headers: head.headers, body })
+        };
+        let answered =
+            timeout(patience, exchange).await.map_err(|_| "it did not answer in time")?;
+        answered.map_err(|error| describe(&*error))
+    }
+
+    /// A `GET` of the endpoint's own URL.
+    pub fn get(&self, headers: HeaderMap) -> Request<Body> {
+        let mut request = Request::new(Body::empty());
+        *request.uri_mut() =
+            self.endpoint.url.path_and_query().cloned().map(Uri::from).unwrap_or_default();
+        *request.headers_mut() = headers;
+        request
+    }
+
+    /// Puts the host and the framing where this version of HTTP wants them.
+    fn address(&self, request: &mut Request<Body>, http2: bool) -> Result<(), BoxError> {
+        let url = &self.endpoint.url;
+        if !request.headers().contains_key(header::HOST) {
+            let authority = url.authority().ok_or("the URL has no host")?;
+            request.headers_mut().insert(header::HOST, authority.as_str().parse()?);
+        }
+        *request.version_mut() = if http2 { Version::HTTP_2 } else { Version::HTTP_11 };
+        if http2 {
+            let host = request.headers_mut().remove(header::HOST).ok_or("no host")?;
+            let mut parts = request.uri().clone().into_parts();
+            parts.scheme = url.scheme().cloned();
+            parts.authority = Some(host.as_bytes().try_into()?);
+            *request.uri_mut() = Uri::from_parts(parts)?;
+        } else if request.body().size_hint().exact().is_none()
+            && !request.headers().contains_key(header::CONTENT_LENGTH)
+        {
+            // Left to itself, hyper would drop a GET's body of unknown length.
+            request
+                .headers_mut()
+                .insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+        }
+        Ok(())
+    }
+
+    /// A request that crosses the upstream's keep-alive close looks like a crash after charging,
+    /// so only a connection that was in use a moment ago is used again.
+    fn rested(&self) -> Option<http1::SendRequest<Body>> {
+        let mut resting = self.resting.lock();
+        while resting.pop_front_if(|(_, since)| since.elapsed() >= self.endpoint.idle).is_some() {}
+        std::iter::from_fn(|| resting.pop_back())
+            .map(|(sender, _)| sender)
+            .find(|sender| sender.is_ready())
+    }
+
+    async fn open(&self, http2: bool) -> Result<Lent, BoxError> {
+        // Held while dialling, so that a burst of requests shares the one new connection.
+        let mut shared = if http2 && !self.endpoint.idle.is_zero() {
+            Some(self.shared.lock().await)
+        } else {
+            None
+        };
+        if let Some(shared) = &mut shared {
+            let requests = |connection: &Arc<Shared>| Arc::strong_count(connection) - 1;
+            shared.retain(|connection| {
+                let fresh = connection.last_answer.lock().elapsed() < self.endpoint.idle;
+                connection.sender.is_ready() && (fresh || requests(connection) > 0)
+            });
+            // Past the server's limit hyper would queue the request, and send it at any later time.
+            let has_room = |connection: &&Arc<Shared>| {
+                requests(connection)
+                    < connection.streams.load(Ordering::Relaxed).min(STREAMS_PER_CONNECTION)
+            };
+            if let Some(connection) = shared.iter().find(has_room) {
+                return Ok(Lent::Http2(connection.clone()));
+            }
+        }
+        match self.endpoint.dial(http2).await? {
+            Sender::Http1(sender) => Ok(Lent::Http1(sender)),
+            Sender::Http2(sender, streams) => {
+                let connection =
+                    Arc::new(Shared { sender, streams, last_answer: Mutex::new(Instant::now()) });
+                shared.iter_mut().for_each(|shared| shared.push(connection.clone()));
+                Ok(Lent::Http2(connection))
+            }
+        }
+    }
+
+    fn take_back(self: Arc<Self>, lent: Lent) {
+        let since = Instant::now();
+        match lent {
+            Lent::Http2(shared) => *shared.last_answer.lock() = since,
+            Lent::Http1(_) if self.endpoint.idle.is_zero() => {}
+            Lent::Http1(sender) if sender.is_ready() => self.rest(sender, since),
+            Lent::Http1(mut sender) => {
+                tokio::spawn(
+                    async move { sender.ready().await.map(|()| self.rest(sender, since)) },
+                );
+            }
+        }
+    }
+
+    fn rest(&self, sender: http1::SendRequest<Body>, since: Instant) {
+        let mut resting = self.resting.lock();
+        if resting.len() == MAX_RESTING {
+            resting.pop_front();
+        }
+        // One that was slow to become ready is as stale as its answer is old.
+        let place =
+            resting.iter().rposition(|(_, other)| *other <= since).map_or(0, |before| before + 1);
+        resting.insert(place, (sender, since));
+    }
+}
+
+/// RFC 9113, section 8.7: a refused stream was not processed.
+fn was_refused(error: &hyper::Error) -> bool {
+    let cause = error.source().and_then(|cause| cause.downcast_ref::<h2::Error>());
+    cause
+        .is_some_and(|cause| cause.is_reset() && cause.reason() == Some(h2::Reason::REFUSED_STREAM))
+}
+
+/// An answer's body, which gives its connection back once it has been read to the end.
+pub struct Streamed {
+    body: Incoming,
+    loan: Option<(Arc<Client>, Lent)>,
+}
+
+impl Streamed {
+    fn new(body: Incoming, client: &Arc<Client>, lent: Lent) -> Streamed {
+        let mut streamed = Streamed { body, loan: Some((client.clone(), lent)) };
+        streamed.give_back_if(streamed.body.is_end_stream());
+        streamed
+    }
+
+    fn give_back_if(&mut self, ended: bool) {
+        if let Some((client, lent)) = self.loan.take_if(|_| ended) {
+            client.take_back(lent);
+        }
+    }
+}
+
+impl hyper::body::Body for Streamed {
+    type Data = bytes::Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
+        let frame = ready!(Pin::new(&mut self.body).poll_frame(cx)).transpose()?;
+        let ended = frame.is_none() || self.body.is_end_stream();
+        self.give_back_if(ended);
+        Poll::Ready(frame.map(Ok))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}

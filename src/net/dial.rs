@@ -1,0 +1,113 @@
+//! Opening a connection to an upstream. The name is resolved anew each time.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use http::Uri;
+use http::uri::Scheme;
+use hyper::client::conn::{http1, http2};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use rustls::ClientConfig;
+use rustls::pki_types::ServerName;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+
+use super::body::{Body, BoxError};
+use super::tls::Trust;
+
+/// hyper's default of 100 would turn an executed payment with many headers into an unknown.
+const MAX_ANSWER_HEADERS: usize = 1000;
+const MAX_ANSWER_HEAD: usize = 256 * 1024;
+const HTTP2_PING: Duration = Duration::from_secs(20);
+
+/// A server to call, and how.
+#[derive(Clone, Debug)]
+pub struct Endpoint {
+    pub url: Uri,
+    pub http2: bool,
+    /// Connections that have rested this long are not used again.
+    pub idle: Duration,
+    pub connect_timeout: Duration,
+    tls: Option<Arc<ClientConfig>>,
+}
+
+pub enum Sender {
+    Http1(http1::SendRequest<Body>),
+    /// With the number of requests that the server takes at once.
+    Http2(http2::SendRequest<Body>, Arc<AtomicUsize>),
+}
+
+impl Endpoint {
+    pub fn new(url: Uri, trust: &Trust) -> Result<Endpoint, String> {
+        let secure = url.scheme() == Some(&Scheme::HTTPS);
+        Ok(Endpoint {
+            tls: secure.then(|| trust.client()).transpose()?.map(Arc::new),
+            url,
+            http2: false,
+            idle: Duration::from_secs(1),
+            connect_timeout: Duration::from_secs(5),
+        })
+    }
+
+    pub async fn dial(&self, http2: bool) -> Result<Sender, BoxError> {
+        let dialled = tokio::time::timeout(self.connect_timeout, self.connect(http2)).await;
+        dialled.map_err(|_| "the connection timed out")?
+    }
+
+    async fn connect(&self, http2: bool) -> Result<Sender, BoxError> {
+        let host = self.url.host().unwrap_or_default().trim_matches(['[', ']']);
+        let port = self.url.port_u16().unwrap_or(if self.tls.is_some() { 443 } else { 80 });
+        let socket = TcpStream::connect((host, port)).await?;
+        socket.set_nodelay(true)?;
+        let Some(tls) = &self.tls else { return handshake(socket, http2).await };
+
+        let protocol: &[u8] = if http2 { b"h2" } else { b"http/1.1" };
+        let connector = TlsConnector::from(tls.clone());
+        let name = ServerName::try_from(host.to_owned())?;
+        let stream = connector.with_alpn(vec![protocol.to_vec()]).connect(name, socket).await?;
+        if http2 && stream.get_ref().1.alpn_protocol() != Some(protocol) {
+            return Err("the server does not offer HTTP/2".into());
+        }
+        handshake(stream, http2).await
+    }
+}
+
+async fn handshake<S>(stream: S, http2: bool) -> Result<Sender, BoxError>
+where
+    S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
+{
+    let stream = TokioIo::new(stream);
+    if http2 {
+        let (sender, mut connection) = http2::Builder::new(TokioExecutor::new())
+            .timer(TokioTimer::new())
+            .keep_alive_interval(HTTP2_PING)
+            .max_header_list_size(MAX_ANSWER_HEAD as u32)
+            .handshake(stream)
+            .await?;
+        let streams = Arc::new(AtomicUsize::new(connection.current_max_send_streams()));
+        let announced = streams.clone();
+        tokio::spawn(poll_fn(move |cx| {
+            announced.store(connection.current_max_send_streams(), Ordering::Relaxed);
+            Pin::new(&mut connection).poll(cx)
+        }));
+        return Ok(Sender::Http2(sender, streams));
+    }
+    let (sender, connection) = http1::Builder::new()
+        .max_headers(MAX_ANSWER_HEADERS)
+        .max_buf_size(MAX_ANSWER_HEAD)
+        .handshake(stream)
+        .await?;
+    tokio::spawn(connection.with_upgrades());
+    Ok(Sender::Http1(sender))
+}
+
+/// The same server. Certificates are not compared, since their files can change.
+impl PartialEq for Endpoint {
+    fn eq(&self, other: &Endpoint) -> bool {
+        self.url == other.url
+    }
+}

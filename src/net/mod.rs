@@ -1,0 +1,10 @@
+//! HTTP over sockets, in both directions. Nothing here knows about keys or records.
+
+pub mod body;
+pub mod client;
+pub mod dial;
+pub mod server;
+pub mod tls;
+
+mod linger;
+mod watchdog;

@@ -1,0 +1,221 @@
+//! Accepting connections and serving HTTP/1.1 and HTTP/2 on them, until told to drain.
+
+use std::convert::Infallible;
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwapOption;
+use futures_util::FutureExt;
+use http::{HeaderValue, Request, Response};
+use hyper::body::Incoming;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::server::conn::auto;
+use rustls::ServerConfig;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::body::Body;
+use super::linger::Lingering;
+use super::watchdog::{Activity, Silence};
+use crate::rules::headers::is_event_stream;
+
+/// The most that a request's line and headers may take. hyper also allows 100 headers at most.
+const MAX_HEAD: usize = 64 * 1024;
+const MAX_STREAMS: u32 = 256;
+/// How much an HTTP/2 client may send ahead of what has been read.
+const WINDOW: u32 = 256 * 1024;
+const BACKLOG: u32 = 4096;
+
+/// How many connections past the limit are kept long enough to be told so, and for how long.
+const MAX_SURPLUS: usize = 512;
+const SURPLUS_TIME: Duration = Duration::from_secs(2);
+
+/// How long a closing connection with no request open may take to go.
+const FAREWELL: Duration = Duration::from_secs(5);
+
+const BRIEFLY: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Limits {
+    pub max_connections: usize,
+    pub client_timeout: Duration,
+    pub keep_alive: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Limits {
+        Limits {
+            max_connections: 16_384,
+            client_timeout: Duration::from_secs(30),
+            // Longer than load balancers' usual 60 s, so that they are the ones to close.
+            keep_alive: Duration::from_secs(75),
+        }
+    }
+}
+
+/// The other end of a connection.
+pub struct Peer {
+    pub ip: IpAddr,
+    pub ip_text: HeaderValue,
+    pub tls: bool,
+    /// Past `max_connections`: its request should be refused.
+    pub surplus: bool,
+}
+
+pub trait Handler: Send + Sync + 'static {
+    fn handle(
+        self: Arc<Self>,
+        request: Request<Incoming>,
+        peer: Arc<Peer>,
+    ) -> impl Future<Output = Response<Body>> + Send;
+}
+
+pub struct Listener {
+    socket: TcpListener,
+    pub address: SocketAddr,
+}
+
+/// `setting` is what to change if the address is taken.
+pub fn listen(address: SocketAddr, setting: &str) -> Result<Listener, String> {
+    let bind = || {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        let socket = socket.listen(BACKLOG)?;
+        Ok(Listener { address: socket.local_addr()?, socket })
+    };
+    bind().map_err(|error: io::Error| match error.kind() {
+        io::ErrorKind::AddrInUse => format!(
+            "{address} is already in use; stop what listens there, or choose another address with {setting}"
+        ),
+        _ => format!("cannot listen on {address}: {error}; choose another address with {setting}"),
+    })
+}
+
+pub struct Server<H> {
+    pub handler: Arc<H>,
+    pub limits: Limits,
+    pub tls: Arc<ArcSwapOption<ServerConfig>>,
+    pub drain: CancellationToken,
+}
+
+impl<H: Handler> Server<H> {
+    /// Without TLS, with the usual limits, for as long as the process lives.
+    pub fn plain(handler: Arc<H>) -> Server<H> {
+        Server {
+            handler,
+            limits: Limits::default(),
+            tls: Arc::default(),
+            drain: CancellationToken::new(),
+        }
+    }
+
+    /// Returns once `drain` has been cancelled and every connection has finished.
+    pub async fn serve(self, listener: Listener) {
+        let server = Arc::new(self);
+        let connections = TaskTracker::new();
+        let places = Arc::new(Semaphore::new(server.limits.max_connections));
+        let surplus_places = Arc::new(Semaphore::new(MAX_SURPLUS));
+        while let Some(accepted) = server.drain.run_until_cancelled(listener.socket.accept()).await
+        {
+            let (socket, address) = match accepted {
+                Ok(accepted) => accepted,
+                Err(error) => {
+                    tracing::warn!(%error, "cannot accept a connection");
+                    sleep(BRIEFLY).await;
+                    continue;
+                }
+            };
+            let place = places.clone().try_acquire_owned();
+            let surplus = place.is_err();
+            if let Ok(place) = place.or_else(|_| surplus_places.clone().try_acquire_owned()) {
+                connections.spawn(server.clone().connection(socket, address.ip(), surplus, place));
+            }
+        }
+        drop(listener);
+        connections.close();
+        connections.wait().await;
+    }
+
+    async fn connection(
+        self: Arc<Self>,
+        socket: TcpStream,
+        ip: IpAddr,
+        surplus: bool,
+        place: OwnedSemaphorePermit,
+    ) -> Option<()> {
+        socket.set_nodelay(true).ok()?;
+        let (ip, tls) = (ip.to_canonical(), self.tls.load_full());
+        let peer = Peer { ip, ip_text: ip.to_string().parse().ok()?, tls: tls.is_some(), surplus };
+        let socket = Lingering::new(socket, place);
+        let Some(tls) = tls else { return self.speak_http(socket, peer).await };
+        // Boxed, or every plain connection would carry the space for TLS.
+        Box::pin(async {
+            let handshake =
+                timeout(self.limits.client_timeout, TlsAcceptor::from(tls).accept(socket));
+            let stream = self.drain.run_until_cancelled(handshake).await?.ok()?.ok()?;
+            self.speak_http(stream, peer).await
+        })
+        .await
+    }
+
+    async fn speak_http<S>(&self, stream: S, peer: Peer) -> Option<()>
+    where
+        S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    {
+        let Limits { client_timeout, keep_alive, .. } = self.limits;
+        let (client_timeout, keep_alive) =
+            if peer.surplus { (SURPLUS_TIME, SURPLUS_TIME) } else { (client_timeout, keep_alive) };
+        let (peer, activity) = (Arc::new(peer), Arc::new(Activity::default()));
+        let service = service_fn(|request| {
+            let watched = activity.begin();
+            self.handler.clone().handle(request, peer.clone()).map(|response| {
+                let endless = is_event_stream(response.headers());
+                Ok::<_, Infallible>(response.map(|body| watched.carrying(body, endless)))
+            })
+        });
+
+        let mut builder = auto::Builder::new(TokioExecutor::new());
+        builder.http1().max_buf_size(MAX_HEAD).header_read_timeout(None).keep_alive(!peer.surplus);
+        builder
+            .http2()
+            .max_header_list_size(MAX_HEAD as u32)
+            .max_concurrent_streams(MAX_STREAMS)
+            .initial_stream_window_size(WINDOW)
+            .initial_connection_window_size(4 * WINDOW);
+        let mut connection =
+            pin!(builder.serve_connection_with_upgrades(TokioIo::new(stream), service));
+
+        // A token of its own, so that connections do not contend for one lock on every wake-up.
+        let drain = self.drain.child_token();
+        tokio::select! {
+            biased;
+            closed = connection.as_mut() => return closed.ok(),
+            () = drain.cancelled() => {}
+            silence = activity.silence(client_timeout, keep_alive) => match silence {
+                Silence::Stalled => return None,
+                Silence::Idle => {}
+            },
+        }
+        connection.as_mut().graceful_shutdown();
+        let only_endless = async {
+            while !(drain.is_cancelled() && activity.has_only_endless_answers()) {
+                sleep(BRIEFLY).await;
+            }
+        };
+        tokio::select! {
+            closed = connection => closed.ok(),
+            _ = activity.silence(client_timeout, FAREWELL) => None,
+            () = only_endless => None,
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! What a proxy does to the head of a request or an answer, guarded or not.
+
+use std::sync::Arc;
+
+use http::header::{self, HeaderMap, HeaderName, HeaderValue};
+use http::uri::Authority;
+use http::{Method, Uri, Version, request};
+use ipnet::IpNet;
+use uuid::Uuid;
+
+use super::table::Route;
+use crate::net::server::Peer;
+use crate::rules::headers::{OPERATION_ID, REFUSAL, is_write, lists, spells, strip_hop_by_hop};
+use crate::rules::refusal::Refusal;
+
+const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+
+/// How a request came in.
+pub struct Arrival {
+    peer: Arc<Peer>,
+    /// Whether it asked for the only upgrade that is let through.
+    pub websocket: bool,
+}
+
+/// Brings a request of any HTTP version to one form: a path, one `Host`, end-to-end headers only.
+pub fn receive(
+    head: &mut request::Parts,
+    peer: Arc<Peer>,
+    trusted_proxies: &[IpNet],
+) -> Result<Arrival, Refusal> {
+    if peer.surplus {
+        return Err(Refusal::Overloaded);
+    }
+    // hyper undoes `chunked` alone, and would pass on a body in any other coding as if it had none.
+    let mut codings = head.headers.get_all(header::TRANSFER_ENCODING).into_iter();
+    let framed = codings.next().is_none_or(|only| only.as_bytes().eq_ignore_ascii_case(b"chunked"))
+        && codings.next().is_none();
+    if head.method == Method::CONNECT || !framed {
+        return Err(Refusal::RequestInvalid);
+    }
+    let host = take_host(head).ok_or(Refusal::RequestInvalid)?;
+    let upgrades = head.method == Method::GET
+        && head.version == Version::HTTP_11
+        && lists(head.headers.get_all(header::UPGRADE), "websocket")
+        && lists(head.headers.get_all(header::CONNECTION), "upgrade");
+
+    let trusted = trusted_proxies.iter().any(|network| network.contains(&peer.ip));
+    strip_hop_by_hop(&mut head.headers, |name| {
+        // The proxy answers `Expect` itself, when it first reads the body.
+        name == header::EXPECT
+            || spells(name, OPERATION_ID.as_str())
+            || (!trusted && tells_of_an_earlier_hop(name))
+    });
+    if let Some(host) = host {
+        head.headers.insert(header::HOST, host);
+    }
+    join(&mut head.headers, header::COOKIE, "; ", None);
+    Ok(Arrival { peer, websocket: upgrades && !is_write(head) })
+}
+
+/// `None` if the host is wrong, `Some(None)` if HTTP/1.0 names none.
+fn take_host(head: &mut request::Parts) -> Option<Option<HeaderValue>> {
+    let host = match head.uri.authority() {
+        // An absolute target outranks `Host` (RFC 9112, section 3.2.2). It is never dialled.
+        Some(authority) => {
+            let host = authority.as_str().parse().ok()?;
+            head.uri = head.uri.path_and_query().cloned().map(Uri::from).unwrap_or_default();
+            host
+        }
+        None => {
+            let mut hosts = head.headers.get_all(header::HOST).into_iter();
+            match (hosts.next(), hosts.next()) {
+                (Some(host), None) => host.clone(),
+                (None, _) if head.version == Version::HTTP_10 => return Some(None),
+                _ => return None,
+            }
+        }
+    };
+    let valid = !host.as_bytes().contains(&b'@') && Authority::try_from(host.as_bytes()).is_ok();
+    valid.then_some(Some(host))
+}
+
+fn tells_of_an_earlier_hop(name: &HeaderName) -> bool {
+    let name = name.as_str();
+    name.starts_with("x-forwarded-")
+        || name.starts_with("x_forwarded_")
+        || matches!(name, "forwarded" | "x-real-ip")
+}
+
+impl Arrival {
+    /// Adds this hop, as the last thing before a request goes upstream.
+    pub fn stamp(&self, head: &mut request::Parts, route: &Route) {
+        let via = match head.version {
+            Version::HTTP_2 => const { HeaderValue::from_static("2 onceward") },
+            Version::HTTP_10 => const { HeaderValue::from_static("1.0 onceward") },
+            _ => const { HeaderValue::from_static("1.1 onceward") },
+        };
+        let scheme = match self.peer.tls {
+            true => const { HeaderValue::from_static("https") },
+            false => const { HeaderValue::from_static("http") },
+        };
+        let headers = &mut head.headers;
+        join(headers, FORWARDED_FOR, ", ", Some(self.peer.ip_text.clone()));
+        headers.entry(FORWARDED_PROTO).or_insert(scheme);
+        if let Some(host) = headers.get(header::HOST).cloned() {
+            headers.entry(FORWARDED_HOST).or_insert(host);
+        }
+        headers.append(header::VIA, via);
+        if let Some(host) = &route.upstream_host {
+            headers.insert(header::HOST, host.clone());
+        }
+    }
+}
+
+/// Makes one header of all its copies and `last`. HTTP/2 splits cookies, and HTTP/1.1 must not.
+fn join(headers: &mut HeaderMap, name: HeaderName, separator: &str, last: Option<HeaderValue>) {
+    if let Some(last) = last
+        && !headers.append(&name, last)
+    {
+        return;
+    }
+    let copies = headers.get_all(&name);
+    if copies.iter().nth(1).is_some() {
+        let joined =
+            copies.iter().map(HeaderValue::as_bytes).collect::<Vec<_>>().join(separator.as_bytes());
+        headers.extend(HeaderValue::try_from(joined).ok().map(|joined| (Some(name), joined)));
+    }
+}
+
+/// Names the operation, and asks for an answer in the one encoding that suits every retry.
+pub fn name_operation(headers: &mut HeaderMap, operation: Uuid) {
+    let id = HeaderValue::from_str(operation.hyphenated().encode_lower(&mut Uuid::encode_buffer()));
+    headers.insert(OPERATION_ID, id.expect("a UUID is a valid header value"));
+    headers.insert(header::ACCEPT_ENCODING, const { HeaderValue::from_static("identity") });
+}
+
+/// Leaves an answer's end-to-end headers, less the one that only a refusal may carry.
+pub fn receive_answer(headers: &mut HeaderMap) {
+    strip_hop_by_hop(headers, |name| name == REFUSAL);
+}
+
+/// As `receive_answer`, and adds a missing `Date`, or every replay would get one of its own.
+pub fn make_storable(headers: &mut HeaderMap) {
+    receive_answer(headers);
+    if !headers.contains_key(header::DATE) {
+        let now = httpdate::fmt_http_date(std::time::SystemTime::now());
+        headers.extend(HeaderValue::try_from(now).ok().map(|now| (header::DATE, now)));
+    }
+}

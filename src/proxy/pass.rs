@@ -1,0 +1,106 @@
+//! Unguarded requests: streamed both ways, with no merchant and no store.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, header, request};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
+use tokio::time::{Instant, timeout_at};
+
+use super::head::{Arrival, receive_answer};
+use super::report::Report;
+use super::table::Route;
+use crate::net::body::{self, Body, BoxError};
+use crate::net::client::{SendError, Streamed};
+use crate::rules::headers::{is_write, lists};
+use crate::rules::refusal::Refusal;
+use crate::telemetry::metrics::Outcome;
+
+pub async fn pass(
+    route: &Route,
+    arrival: Arrival,
+    mut head: request::Parts,
+    body: Incoming,
+    mut report: Report,
+) -> Response<Body> {
+    arrival.stamp(&mut head, route);
+    let websocket = arrival.websocket.then(|| head.extensions.remove::<OnUpgrade>()).flatten();
+    match forward(route, head, body, websocket, &mut report).await {
+        Ok(response) => report.finish(Outcome::Passed, response.map(Body::stream)),
+        Err(refusal) => report.refuse(refusal),
+    }
+}
+
+/// Gives up after `timeout` without an answer, for as long as no upload is moving either.
+pub async fn forward<B>(
+    route: &Route,
+    mut head: request::Parts,
+    body: B,
+    websocket: Option<OnUpgrade>,
+    report: &mut Report,
+) -> Result<Response<Streamed>, Refusal>
+where
+    B: hyper::body::Body<Data = bytes::Bytes, Error: Into<BoxError>> + Send + 'static,
+{
+    let broken =
+        if is_write(&head) { Refusal::OutcomeUnknown } else { Refusal::UpstreamUnreachable };
+    if websocket.is_some() {
+        ask_for_websocket(&mut head.headers);
+    }
+    let moved = (!body.is_end_stream()).then(|| Arc::new(AtomicBool::new(false)));
+    let body = match moved.clone() {
+        Some(moved) => Body::stream(body.inspect_frame(move |_| moved.store(true, Relaxed))),
+        None => Body::empty(),
+    };
+
+    // Looked at several times within `timeout`, so that it is counted from near the upload's end.
+    let (started, timeout) = (Instant::now(), route.policy.timeout);
+    let mut sent = pin!(route.upstream.send(Request::from_parts(head, body), started + timeout));
+    let (mut quiet_since, mut look_at) = (started, started);
+    let sent = loop {
+        look_at = (look_at + timeout / 8).min(quiet_since + timeout);
+        match timeout_at(look_at, &mut sent).await {
+            Ok(sent) => break sent,
+            Err(_) if moved.as_ref().is_some_and(|moved| moved.swap(false, Relaxed)) => {
+                quiet_since = look_at
+            }
+            Err(_) if look_at >= quiet_since + timeout => return Err(Refusal::UpstreamTimeout),
+            Err(_) => {}
+        }
+    };
+    let response = sent.map_err(|error| match error {
+        SendError::NeverSent(cause) => report.blame(Refusal::UpstreamUnreachable, cause),
+        SendError::MaybeSent(cause) => report.blame(broken, cause),
+    })?;
+    route.metrics.upstream_seconds.observe(started.elapsed().as_secs_f64());
+
+    let (mut head, body) = response.into_parts();
+    let switched = head.status == StatusCode::SWITCHING_PROTOCOLS;
+    let to_websocket = switched && lists(head.headers.get_all(header::UPGRADE), "websocket");
+    receive_answer(&mut head.headers);
+    if switched {
+        // A tunnel that carried HTTP would lead around the guard.
+        let ends = websocket.filter(|_| to_websocket).zip(head.extensions.remove::<OnUpgrade>());
+        let (client, upstream) = ends.ok_or_else(|| {
+            report.blame(broken, "the upstream switched protocols unasked".into())
+        })?;
+        ask_for_websocket(&mut head.headers);
+        tokio::spawn(tunnel(client, upstream));
+    }
+    Ok(body::streamed(head, body))
+}
+
+fn ask_for_websocket(headers: &mut HeaderMap) {
+    headers.insert(header::CONNECTION, HeaderValue::from_static("upgrade"));
+    headers.insert(header::UPGRADE, HeaderValue::from_static("websocket"));
+}
+
+async fn tunnel(client: OnUpgrade, upstream: OnUpgrade) -> Result<(), BoxError> {
+    let (mut client, mut upstream) = (TokioIo::new(client.await?), TokioIo::new(upstream.await?));
+    tokio::io::copy_bidirectional(&mut client, &mut upstream).await?;
+    Ok(())
+}

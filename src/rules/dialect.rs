@@ -1,0 +1,80 @@
+//! A dialect: how one published contract words its refusals and asks for step-up.
+
+use std::time::Duration;
+
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use serde_json::Value;
+
+use super::answer::Answer;
+use super::headers::is_json;
+use super::pointer::Pointer;
+
+#[derive(Clone, Debug)]
+pub struct Dialect {
+    pub name: String,
+    pub content_type: HeaderValue,
+    /// The JSON envelope of a refusal, with placeholders.
+    pub body: Value,
+    /// What `{type}` stands for in a 4xx and in a 5xx refusal that has no type of its own.
+    pub client_error_type: String,
+    pub server_error_type: String,
+    /// One for each of `Refusal::ALL`.
+    pub refusals: Vec<Wording>,
+    /// Added to refusals that a retry can get past.
+    pub retry_headers: HeaderMap,
+    /// Added to the other refusals.
+    pub final_headers: HeaderMap,
+    pub replayed_error_headers: HeaderMap,
+    pub step_up: Option<StepUp>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Wording {
+    pub status: StatusCode,
+    pub code: HeaderValue,
+    pub kind: Option<String>,
+    pub message: String,
+    /// Zero where a retry cannot help.
+    pub retry_after: Duration,
+    pub headers: HeaderMap,
+    pub body: Option<Value>,
+}
+
+#[derive(Clone, Debug)]
+pub struct StepUp {
+    pub header: HeaderName,
+    pub code_pointers: Vec<Pointer>,
+    pub required_codes: Vec<String>,
+    pub failed_codes: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StepUpSignal {
+    Required,
+    /// The challenge was wrong, stale or unfinished.
+    Failed,
+}
+
+impl Dialect {
+    pub fn steps_up(&self, request: &HeaderMap) -> bool {
+        self.step_up.as_ref().is_some_and(|step_up| {
+            let values = request.get_all(&step_up.header);
+            values.iter().any(|value| !value.as_bytes().trim_ascii().is_empty())
+        })
+    }
+
+    pub fn step_up_signal(&self, answer: &Answer) -> Option<StepUpSignal> {
+        let step_up = self.step_up.as_ref()?;
+        if !answer.status.is_client_error() || !is_json(&answer.headers) {
+            return None;
+        }
+        let found = step_up.code_pointers.iter().flat_map(|pointer| pointer.find(&answer.body));
+        found.filter_map(|raw| serde_json::from_str::<String>(raw.get()).ok()).find_map(|code| {
+            if step_up.required_codes.contains(&code) {
+                Some(StepUpSignal::Required)
+            } else {
+                step_up.failed_codes.contains(&code).then_some(StepUpSignal::Failed)
+            }
+        })
+    }
+}

@@ -1,0 +1,144 @@
+//! The fingerprint: whether a retry is the same request as the first.
+//!
+//! A false conflict sends a client to a new key and a second payment, so a request is digested
+//! twice, and either digest may match. `exact` covers the bytes as sent, and must never change
+//! between versions. `content` covers what they mean.
+
+mod json;
+mod members;
+mod params;
+
+use http::{HeaderMap, HeaderName, header, request};
+use memchr::memmem;
+
+use super::digest::Fields;
+use super::headers::{has_media_type, is_json, method_overrides};
+use super::jsonrpc::id_span;
+use super::pointer::Pointer;
+
+const PARTS: [&str; 5] = ["method", "path", "query", "body", "headers"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fingerprint {
+    pub exact: [u8; 16],
+    pub content: [u8; 16],
+    /// A few bits of each part's digest. They only explain a conflict; they never decide one.
+    pub hints: [[u8; 2]; PARTS.len()],
+}
+
+/// What goes into a route's fingerprints.
+#[derive(Clone, Debug, Default)]
+pub struct Scope {
+    pub compare: Compare,
+    pub ignored_members: Vec<Pointer>,
+    pub ignored_params: Vec<String>,
+    pub headers: Vec<HeaderName>,
+    pub jsonrpc: bool,
+    /// The route's host, where the route is chosen by host.
+    pub host: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Compare {
+    #[default]
+    Content,
+    Bytes,
+}
+
+impl Fingerprint {
+    pub fn of(head: &request::Parts, body: &[u8], scope: &Scope) -> Fingerprint {
+        let mut fields = Fields::default();
+        fields.add(head.method.as_str());
+        for value in method_overrides(&head.headers) {
+            fields.add(value.as_bytes().to_ascii_uppercase());
+        }
+        let method = fields.finish();
+        let path =
+            fields.add(scope.host.as_deref().unwrap_or_default()).add(head.uri.path()).finish();
+        for name in &scope.headers {
+            for value in head.headers.get_all(name) {
+                fields.add(name).add(value);
+            }
+        }
+        let headers = fields.finish();
+
+        let query = head.uri.query().unwrap_or_default().as_bytes();
+        let exact = fields.add(method).add(path).add(query).add(body).add(headers).finish();
+        let parts = [method, path, scope.query(query), scope.body(&head.headers, body), headers];
+        Fingerprint {
+            exact,
+            content: fields.add(parts.as_flattened()).finish(),
+            hints: parts.map(|digest| [digest[0], digest[1]]),
+        }
+    }
+
+    pub fn matches(&self, other: &Fingerprint) -> bool {
+        self.exact == other.exact || self.content == other.content
+    }
+
+    /// The names of the parts that differ, for a conflict's log line.
+    pub fn differences(&self, other: &Fingerprint) -> String {
+        let differing = (0..PARTS.len()).filter(|&part| self.hints[part] != other.hints[part]);
+        differing.map(|part| PARTS[part]).collect::<Vec<_>>().join(",")
+    }
+}
+
+/// Each reading is tagged, so that no body can pass for another body's canonical form.
+fn tagged(reading: &str, bytes: impl AsRef<[u8]>) -> [u8; 16] {
+    Fields::default().add(reading).add(bytes).finish()
+}
+
+impl Scope {
+    fn query(&self, query: &[u8]) -> [u8; 16] {
+        let by_content = (self.compare == Compare::Content).then(|| self.params(query));
+        by_content.flatten().unwrap_or_else(|| tagged("bytes", query))
+    }
+
+    fn params(&self, text: &[u8]) -> Option<[u8; 16]> {
+        Some(tagged("params", params::canonical(text, &self.ignored_params)?))
+    }
+
+    fn body(&self, headers: &HeaderMap, body: &[u8]) -> [u8; 16] {
+        let by_content = match self.compare {
+            Compare::Bytes => None,
+            Compare::Content if is_json(headers) => self.json(body),
+            Compare::Content if has_media_type(headers, "application/x-www-form-urlencoded") => {
+                self.params(body)
+            }
+            Compare::Content => multipart(headers, body),
+        };
+        by_content.unwrap_or_else(|| match self.jsonrpc.then(|| id_span(body)).flatten() {
+            Some(id) => Fields::default()
+                .add("around id")
+                .add(&body[..id.start])
+                .add(&body[id.end..])
+                .finish(),
+            None => tagged("bytes", body),
+        })
+    }
+
+    fn json(&self, body: &[u8]) -> Option<[u8; 16]> {
+        let id = self.jsonrpc.then(|| Pointer::member("id"));
+        let ignored: Vec<_> = self.ignored_members.iter().chain(&id).map(Pointer::steps).collect();
+        Some(tagged("json", json::canonical(body, &ignored)?))
+    }
+}
+
+/// The pieces between the delimiters, since clients draw a new boundary for every attempt.
+fn multipart(headers: &HeaderMap, body: &[u8]) -> Option<[u8; 16]> {
+    let media: mime::Mime = headers.get(header::CONTENT_TYPE)?.to_str().ok()?.parse().ok()?;
+    let boundary = media.get_param(mime::BOUNDARY).filter(|_| media.type_() == mime::MULTIPART)?;
+    let delimiter = format!("\r\n--{boundary}");
+    let delimiter = delimiter.as_bytes();
+
+    let mut fields = Fields::default();
+    let opening = body.strip_prefix(&delimiter[2..]);
+    fields.add(if opening.is_some() { "multipart" } else { "multipart with preamble" });
+    let (rest, mut start) = (opening.unwrap_or(body), 0);
+    for found in memmem::find_iter(rest, delimiter) {
+        fields.add(&rest[start..found]);
+        start = found + delimiter.len();
+    }
+    let closed = start > 0 && rest[start..].starts_with(b"--");
+    closed.then(|| fields.add(&rest[start..]).finish())
+}

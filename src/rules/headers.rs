@@ -1,0 +1,112 @@
+//! Header names that carry meaning here, and which headers belong to one hop only.
+
+use http::header::{self, HeaderMap, HeaderName, HeaderValue};
+use http::{Method, request};
+
+pub const OPERATION_ID: HeaderName = HeaderName::from_static("onceward-operation-id");
+pub const REFUSAL: HeaderName = HeaderName::from_static("onceward-refusal");
+pub const REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
+pub const OUTCOME: HeaderName = HeaderName::from_static("idempotency-outcome");
+
+const OVERRIDES: [&str; 3] = ["x-http-method-override", "x-http-method", "x-method-override"];
+
+/// The methods that a request asks to be treated as.
+pub fn method_overrides(headers: &HeaderMap) -> impl Iterator<Item = &HeaderValue> {
+    let named = |(name, _): &(&HeaderName, _)| OVERRIDES.iter().any(|known| spells(name, known));
+    headers.iter().filter(named).map(|(_, value)| value)
+}
+
+pub fn is_write(head: &request::Parts) -> bool {
+    !matches!(head.method, Method::GET | Method::HEAD | Method::OPTIONS)
+        || method_overrides(&head.headers).next().is_some()
+}
+
+/// CGI-style frameworks read `_` in a header name as `-`.
+pub fn spells(name: &HeaderName, known: &str) -> bool {
+    let name = name.as_str();
+    let same = |(sent, known)| sent == known || (sent, known) == (b'_', b'-');
+    name.len() == known.len() && name.bytes().zip(known.bytes()).all(same)
+}
+
+/// Whether a comma-separated header holds `token`, in any letter case.
+pub fn lists<'a>(values: impl IntoIterator<Item = &'a HeaderValue>, token: &str) -> bool {
+    values
+        .into_iter()
+        .flat_map(|value| value.as_bytes().split(|&byte| byte == b','))
+        .any(|item| item.trim_ascii().eq_ignore_ascii_case(token.as_bytes()))
+}
+
+/// Removes the hop-by-hop headers (RFC 9110, section 7.6.1) and those that `also` picks.
+pub fn strip_hop_by_hop(headers: &mut HeaderMap, also: impl Fn(&HeaderName) -> bool) {
+    let connection = headers.get_all(header::CONNECTION);
+    let chunked = headers.contains_key(header::TRANSFER_ENCODING);
+    let is_hop = |name: &HeaderName| match name.as_str() {
+        "connection" | "keep-alive" | "proxy-connection" | "proxy-authenticate" => true,
+        "proxy-authorization" | "te" | "trailer" | "transfer-encoding" | "upgrade" => true,
+        // Beside chunked framing a length is void, and the next hop might believe it.
+        "content-length" if chunked => true,
+        name => lists(&connection, name),
+    };
+    let doomed: Vec<_> =
+        headers.keys().filter(|name| is_hop(name) || also(name)).cloned().collect();
+    remove_in_order(headers, &doomed);
+}
+
+/// `HeaderMap::remove` moves the last header into the gap, and a replay must keep their order.
+pub fn remove_in_order(headers: &mut HeaderMap, doomed: &[HeaderName]) {
+    if doomed.is_empty() {
+        return;
+    }
+    let all = std::mem::replace(headers, HeaderMap::with_capacity(headers.keys_len()));
+    let mut kept = None;
+    for (name, value) in all {
+        if let Some(name) = name {
+            kept = Some(name).filter(|name| !doomed.contains(name));
+        }
+        if let Some(name) = &kept {
+            headers.append(name, value);
+        }
+    }
+}
+
+/// The media type without its parameters, as sent.
+fn media_type(headers: &HeaderMap) -> &[u8] {
+    let value = headers.get(header::CONTENT_TYPE).map_or(&[][..], HeaderValue::as_bytes);
+    value.split(|&byte| byte == b';').next().unwrap_or_default().trim_ascii()
+}
+
+pub fn has_media_type(headers: &HeaderMap, wanted: &str) -> bool {
+    media_type(headers).eq_ignore_ascii_case(wanted.as_bytes())
+}
+
+pub fn is_json(headers: &HeaderMap) -> bool {
+    let suffix = media_type(headers).last_chunk::<5>();
+    has_media_type(headers, "application/json")
+        || suffix.is_some_and(|suffix| suffix.eq_ignore_ascii_case(b"+json"))
+}
+
+pub fn is_event_stream(headers: &HeaderMap) -> bool {
+    has_media_type(headers, "text/event-stream")
+}
+
+/// What the upstream says about a write in `Idempotency-Outcome`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Executed,
+    NotExecuted,
+}
+
+impl Verdict {
+    /// `None` unless the header is there and every copy of it agrees.
+    pub fn of(headers: &HeaderMap) -> Option<Verdict> {
+        let mut verdicts = headers.get_all(OUTCOME).into_iter().map(|value| {
+            match value.as_bytes().trim_ascii().to_ascii_lowercase().as_slice() {
+                b"executed" => Some(Verdict::Executed),
+                b"not-executed" => Some(Verdict::NotExecuted),
+                _ => None,
+            }
+        });
+        let first = verdicts.next()??;
+        verdicts.all(|other| other == Some(first)).then_some(first)
+    }
+}

@@ -1,0 +1,130 @@
+//! Finding a request's key, and bringing its spellings to one form.
+
+use std::fmt;
+
+use http::{HeaderMap, HeaderName};
+use uuid::fmt::Hyphenated;
+use uuid::{Variant, Version};
+
+use super::path;
+use super::pointer::{Pointer, id_text};
+use super::refusal::Refusal;
+
+const MAX_OPAQUE: usize = 255;
+
+#[derive(Clone, Debug)]
+pub struct KeyRules {
+    pub place: KeyPlace,
+    pub format: KeyFormat,
+    /// Whether the same key on another path is another key.
+    pub includes_path: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum KeyPlace {
+    Header(HeaderName),
+    Body(Pointer),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KeyFormat {
+    UuidV4,
+    Uuid,
+    Opaque,
+    /// Opaque, and the same key whether bare or written as an RFC 8941 string.
+    OpaqueOrQuoted,
+}
+
+impl KeyRules {
+    /// Whether the request is known to have no key, without reading its body.
+    pub fn is_surely_absent(&self, headers: &HeaderMap) -> bool {
+        matches!(&self.place, KeyPlace::Header(name) if !headers.contains_key(name))
+    }
+
+    /// `None` when the request has no key. `body` matters only where the key is in it.
+    pub fn find(
+        &self,
+        path: &str,
+        headers: &HeaderMap,
+        body: &[u8],
+    ) -> Result<Option<String>, Refusal> {
+        let key = match &self.place {
+            KeyPlace::Header(name) => sole(
+                headers.get_all(name).iter().map(|value| self.format.parse(value.to_str().ok()?)),
+            ),
+            KeyPlace::Body(pointer) => {
+                let values = pointer.find(body).into_iter().filter(|raw| raw.get() != "null");
+                sole(values.map(|raw| self.format.parse(&id_text(raw)?)))
+            }
+        }?;
+        Ok(if self.includes_path { key.map(|key| with_path(&key, path)) } else { key })
+    }
+}
+
+/// Folded, so that respelling the path cannot buy a second execution.
+pub fn with_path(key: &str, path: &str) -> String {
+    format!("{} {key}", path::fold(path))
+}
+
+/// The one key that all copies agree on.
+fn sole(mut keys: impl Iterator<Item = Option<String>>) -> Result<Option<String>, Refusal> {
+    match keys.next() {
+        None => Ok(None),
+        Some(first) if first.is_some() && keys.all(|other| other == first) => Ok(first),
+        Some(_) => Err(Refusal::KeyInvalid),
+    }
+}
+
+impl KeyFormat {
+    /// The key in its one stored spelling, if it is valid.
+    pub fn parse(self, text: &str) -> Option<String> {
+        let text = text.trim_matches([' ', '\t']);
+        let quoted = text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
+        match (self, quoted) {
+            (KeyFormat::UuidV4 | KeyFormat::Uuid, _) => {
+                let text = quoted.unwrap_or(text);
+                let uuid = text.parse::<Hyphenated>().ok()?.into_uuid();
+                let is_v4 = uuid.get_version() == Some(Version::Random)
+                    && uuid.get_variant() == Variant::RFC4122;
+                let valid = !uuid.is_nil() && (self == KeyFormat::Uuid || is_v4);
+                valid.then(|| text.to_ascii_lowercase())
+            }
+            (KeyFormat::OpaqueOrQuoted, Some(inner)) => opaque(unescape(inner)?),
+            (KeyFormat::Opaque | KeyFormat::OpaqueOrQuoted, _) => opaque(text.to_owned()),
+        }
+    }
+
+    pub fn description(self) -> &'static str {
+        match self {
+            KeyFormat::UuidV4 => "a version 4 UUID",
+            KeyFormat::Uuid => "a UUID",
+            KeyFormat::Opaque | KeyFormat::OpaqueOrQuoted => "1 to 255 visible ASCII characters",
+        }
+    }
+}
+
+fn opaque(key: String) -> Option<String> {
+    let visible = key.bytes().all(|byte| byte.is_ascii_graphic());
+    (visible && (1..=MAX_OPAQUE).contains(&key.len())).then_some(key)
+}
+
+fn unescape(inner: &str) -> Option<String> {
+    let (mut chars, mut key) = (inner.chars(), String::new());
+    while let Some(next) = chars.next() {
+        key.push(match next {
+            '\\' => chars.next().filter(|escaped| matches!(escaped, '"' | '\\'))?,
+            '"' => return None,
+            plain => plain,
+        });
+    }
+    Some(key)
+}
+
+impl fmt::Display for KeyPlace {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            KeyPlace::Header(name) => write!(f, "the {name} header"),
+            KeyPlace::Body(pointer) => write!(f, "the body at {pointer}"),
+        }
+    }
+}

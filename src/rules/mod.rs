@@ -1,0 +1,21 @@
+//! What Onceward decides, as pure functions: no I/O, no clock, no randomness.
+
+pub mod answer;
+pub mod claim;
+pub mod credentials;
+pub mod decide;
+pub mod dialect;
+pub mod fingerprint;
+pub mod headers;
+pub mod jsonrpc;
+pub mod key;
+pub mod operator;
+pub mod path;
+pub mod pointer;
+pub mod policy;
+pub mod record;
+pub mod refusal;
+pub mod routing;
+pub mod time;
+
+mod digest;

@@ -1,0 +1,63 @@
+//! The changes that an operator may make to a record.
+
+use super::answer::Answer;
+use super::record::{Kept, Record, State};
+use super::time::Time;
+
+#[derive(Debug)]
+pub enum Change {
+    /// The unknown write did execute, with this result.
+    Resolve(Answer),
+    /// The write did not execute.
+    Release { force: bool },
+    /// Forget the result's content.
+    Erase,
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum NotAllowed {
+    #[error("the record is {0}, and only an unknown can be resolved")]
+    NotUnknown(&'static str),
+    #[error("the write can still execute until its deadline, {0}; try again after that")]
+    BeforeDeadline(Time),
+    #[error("the record holds a result with status {0}; add --force to free its key anyway")]
+    NeedsForce(u16),
+    #[error("the record holds a successful result, so freeing its key would repeat the write")]
+    Succeeded,
+    #[error("the record is {0} and holds no result to erase")]
+    NothingToErase(&'static str),
+}
+
+impl Change {
+    /// The record after the change; `None` frees the key.
+    pub fn apply(self, record: Record, now: Time) -> Result<Option<Record>, NotAllowed> {
+        let name = record.state_name(now);
+        match self {
+            Change::Resolve(answer) => match record.unknown_deadline(now) {
+                Some(_) => Ok(Some(record.completed(Kept::Whole(answer), now))),
+                None => Err(NotAllowed::NotUnknown(name)),
+            },
+            Change::Release { force } => match (&record.state, record.status()) {
+                (State::InProgress { deadline } | State::Unknown { deadline, .. }, _) => {
+                    if now < *deadline {
+                        Err(NotAllowed::BeforeDeadline(*deadline))
+                    } else {
+                        Ok(None)
+                    }
+                }
+                (_, Some(status)) if status.is_success() => Err(NotAllowed::Succeeded),
+                (_, Some(status)) if !force => Err(NotAllowed::NeedsForce(status.as_u16())),
+                _ => Ok(None),
+            },
+            Change::Erase => match (&record.state, record.status()) {
+                (&(State::Completed { at, .. } | State::Challenged { at, .. }), Some(status)) => {
+                    Ok(Some(record.completed(Kept::StatusOnly(status), at)))
+                }
+                (&State::Unknown { deadline, .. }, Some(_)) => {
+                    Ok(Some(Record { state: State::Unknown { deadline, answer: None }, ..record }))
+                }
+                _ => Err(NotAllowed::NothingToErase(name)),
+            },
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! Folding a path, so that every spelling that some framework takes for it looks the same.
+
+use percent_encoding::percent_decode_str;
+
+/// In order: percent-escapes, letter case, `;params`, `//`, dot segments, a trailing slash.
+/// A backslash separates segments too, as it does for URL parsers that follow WHATWG.
+pub fn fold(path: &str) -> String {
+    let decoded = percent_decode_str(path).decode_utf8_lossy().to_lowercase();
+    let mut folded = String::with_capacity(decoded.len());
+    for segment in decoded.split(['/', '\\']) {
+        match segment.split(';').next().unwrap_or_default() {
+            "" | "." => {}
+            ".." => folded.truncate(folded.rfind('/').unwrap_or(0)),
+            name => {
+                folded.push('/');
+                folded.push_str(name);
+            }
+        }
+    }
+    if folded.is_empty() {
+        folded.push('/');
+    }
+    folded
+}
+
+/// A host name as routes compare it: lower case, without port or final dot.
+pub fn fold_host(host: &str) -> String {
+    let name = match host.rsplit_once(':') {
+        Some((name, port)) if port.bytes().all(|byte| byte.is_ascii_digit()) => name,
+        _ => host,
+    };
+    name.trim_end_matches('.').to_ascii_lowercase()
+}

@@ -1,0 +1,50 @@
+//! The rules in force on one route.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{HeaderValue, StatusCode};
+
+use super::dialect::Dialect;
+use super::fingerprint::Scope;
+use super::key::KeyRules;
+
+#[derive(Clone, Debug)]
+pub struct Policy {
+    pub mode: Mode,
+    pub dialect: Arc<Dialect>,
+    pub key: KeyRules,
+    pub key_required: bool,
+    pub forward_key: bool,
+    pub fingerprint: Scope,
+    pub release_on: Vec<StatusCode>,
+    pub wait: Duration,
+    pub ttl: Duration,
+    pub timeout: Duration,
+    pub give_up: Duration,
+    pub max_request_body: usize,
+    pub max_stored_response: usize,
+    pub on_unknown: OnUnknown,
+    pub on_store_failure: OnStoreFailure,
+    pub cors_origins: Vec<HeaderValue>,
+}
+
+/// Ordered from the most lenient to the strictest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Mode {
+    Off,
+    Observe,
+    Enforce,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnUnknown {
+    Hold,
+    Forward,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnStoreFailure {
+    Refuse,
+    Forward,
+}

@@ -1,0 +1,138 @@
+//! The record: all that is known about one (merchant, key).
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::StatusCode;
+use uuid::Uuid;
+
+use super::answer::Answer;
+use super::credentials::Credentials;
+use super::digest::Fields;
+use super::fingerprint::Fingerprint;
+use super::time::Time;
+
+/// How long an unknown stays listed, even after it has stopped holding its key.
+pub const LISTED_FOR: Duration = Duration::from_hours(30 * 24);
+
+/// A record's identity. No secret and no route goes into it, so changing those orphans nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct RecordId(pub [u8; 16]);
+
+impl RecordId {
+    pub fn new(merchant: &str, key: &str) -> RecordId {
+        RecordId(Fields::default().add(merchant).add(key).finish())
+    }
+}
+
+/// What a person needs in order to find the write in the upstream's books.
+#[derive(Debug, PartialEq)]
+pub struct Origin {
+    pub merchant: String,
+    pub key: String,
+    pub method: String,
+    pub path: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Record {
+    pub origin: Arc<Origin>,
+    pub fingerprint: Fingerprint,
+    pub credentials: Credentials,
+    pub operation: Uuid,
+    pub claimed_at: Time,
+    pub ttl: Duration,
+    pub state: State,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum State {
+    /// Reads as unknown once the deadline has passed: a dead proxy cannot write that itself.
+    InProgress {
+        deadline: Time,
+    },
+    Completed {
+        at: Time,
+        result: Kept,
+    },
+    Challenged {
+        at: Time,
+        challenge: Answer,
+    },
+    Unknown {
+        deadline: Time,
+        answer: Option<Answer>,
+    },
+}
+
+/// How much of a result the record holds.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Kept {
+    Whole(Answer),
+    /// Too large to store, or erased. The key is spent all the same.
+    StatusOnly(StatusCode),
+}
+
+impl Record {
+    /// The deadline of a write that may have executed; `None` in every other state.
+    pub fn unknown_deadline(&self, now: Time) -> Option<Time> {
+        match self.state {
+            State::InProgress { deadline } if now >= deadline => Some(deadline),
+            State::Unknown { deadline, .. } => Some(deadline),
+            _ => None,
+        }
+    }
+
+    /// An unknown that is still listed but no longer holds its key.
+    pub fn has_lapsed(&self, now: Time) -> bool {
+        self.unknown_deadline(now).is_some_and(|deadline| now >= deadline + self.ttl)
+    }
+
+    /// From when the record belongs in the list of unknowns, unless it changes first.
+    pub fn listed_from(&self) -> Option<Time> {
+        match self.state {
+            State::InProgress { deadline } => Some(deadline),
+            State::Unknown { .. } => Some(self.claimed_at),
+            State::Completed { .. } | State::Challenged { .. } => None,
+        }
+    }
+
+    /// When the store may forget the record.
+    pub fn expires_at(&self) -> Time {
+        match self.state {
+            State::Completed { at, .. } | State::Challenged { at, .. } => at + self.ttl,
+            State::InProgress { deadline } | State::Unknown { deadline, .. } => {
+                deadline + self.ttl.max(LISTED_FOR)
+            }
+        }
+    }
+
+    pub fn answer(&self) -> Option<&Answer> {
+        match &self.state {
+            State::Completed { result: Kept::Whole(answer), .. } => Some(answer),
+            State::Challenged { challenge, .. } => Some(challenge),
+            State::Unknown { answer, .. } => answer.as_ref(),
+            State::Completed { .. } | State::InProgress { .. } => None,
+        }
+    }
+
+    pub fn status(&self) -> Option<StatusCode> {
+        match self.state {
+            State::Completed { result: Kept::StatusOnly(status), .. } => Some(status),
+            _ => self.answer().map(|answer| answer.status),
+        }
+    }
+
+    pub fn state_name(&self, now: Time) -> &'static str {
+        match self.state {
+            State::InProgress { deadline } if now < deadline => "in_progress",
+            State::InProgress { .. } | State::Unknown { .. } => "unknown",
+            State::Completed { .. } => "completed",
+            State::Challenged { .. } => "challenged",
+        }
+    }
+
+    pub fn completed(self, result: Kept, at: Time) -> Record {
+        Record { state: State::Completed { at, result }, ..self }
+    }
+}

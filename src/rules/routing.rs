@@ -1,0 +1,170 @@
+//! Which route a request belongs to.
+
+use std::collections::HashMap;
+
+use http::{Method, header, request};
+
+use super::headers::{is_write, method_overrides};
+use super::path::{fold, fold_host};
+use super::policy::{Mode, Policy};
+
+/// The position of `[defaults]` among the routes.
+pub const DEFAULT: usize = 0;
+
+/// A route's path.
+pub struct Pattern(String);
+
+impl Pattern {
+    pub fn parse(text: &str) -> Option<Pattern> {
+        let mut segments = text.strip_prefix('/')?.split('/').peekable();
+        while let Some(segment) = segments.next() {
+            let valid = match Segment::of(segment) {
+                // A `*` or `:id` here is another router's wildcard, and would silently never match.
+                Segment::Literal => {
+                    !segment.contains(['{', '}', '*', '?', '#', ' ']) && !segment.starts_with(':')
+                }
+                Segment::Name => true,
+                Segment::Rest => segments.peek().is_none(),
+            };
+            valid.then_some(())?;
+        }
+        Some(Pattern(text.to_owned()))
+    }
+}
+
+enum Segment {
+    Literal,
+    Name,
+    Rest,
+}
+
+impl Segment {
+    fn of(text: &str) -> Segment {
+        let is_name = |name: &str| !name.is_empty() && !name.contains(['{', '}', '*']);
+        match text.strip_prefix('{').and_then(|text| text.strip_suffix('}')) {
+            Some(name) if is_name(name) => Segment::Name,
+            Some(name) if name.strip_prefix('*').is_some_and(is_name) => Segment::Rest,
+            _ => Segment::Literal,
+        }
+    }
+}
+
+/// The routes that end at one place, each with its methods (none means all).
+type Ends = Vec<(Vec<Method>, usize)>;
+
+#[derive(Default)]
+struct Branch {
+    literals: HashMap<String, Branch>,
+    name: Option<Box<Branch>>,
+    rest: Ends,
+    here: Ends,
+}
+
+impl Branch {
+    fn add(&mut self, pattern: &str, methods: &[Method], route: usize) -> Result<(), usize> {
+        let (mut branch, mut rest) = (self, false);
+        for segment in pattern[1..].split('/') {
+            match Segment::of(segment) {
+                Segment::Literal => branch = branch.literals.entry(segment.into()).or_default(),
+                Segment::Name => branch = branch.name.get_or_insert_default(),
+                Segment::Rest => rest = true,
+            }
+        }
+        let ends = if rest { &mut branch.rest } else { &mut branch.here };
+        let overlaps = |others: &[Method]| {
+            others.is_empty()
+                || methods.is_empty()
+                || others.iter().any(|other| methods.contains(other))
+        };
+        if let Some((_, other)) = ends.iter().find(|(others, _)| overlaps(others)) {
+            return Err(*other);
+        }
+        ends.push((methods.to_vec(), route));
+        Ok(())
+    }
+
+    /// `path` is what remains after a slash, or `None` at the path's end.
+    fn find(&self, path: Option<&str>, method: &Method) -> Option<usize> {
+        let pick = |ends: &Ends| {
+            ends.iter()
+                .find(|(methods, _)| methods.is_empty() || methods.contains(method))
+                .map(|(_, route)| *route)
+        };
+        let Some(path) = path else { return pick(&self.here) };
+        let (segment, below) =
+            path.split_once('/').map_or((path, None), |(first, rest)| (first, Some(rest)));
+        let by_name = || self.name.as_ref().filter(|_| !segment.is_empty())?.find(below, method);
+        let by_literal = self.literals.get(segment).and_then(|branch| branch.find(below, method));
+        by_literal.or_else(by_name).or_else(|| pick(&self.rest))
+    }
+}
+
+#[derive(Default)]
+struct Paths {
+    as_written: Branch,
+    folded: Branch,
+}
+
+#[derive(Default)]
+pub struct Router {
+    by_host: HashMap<String, Paths>,
+    any_host: Option<Paths>,
+}
+
+impl Router {
+    /// Fails with the route that this one ties with.
+    pub fn add(
+        &mut self,
+        host: Option<&str>,
+        pattern: &Pattern,
+        methods: Vec<Method>,
+        route: usize,
+    ) -> Result<(), usize> {
+        let paths = match host {
+            Some(host) => self.by_host.entry(host.into()).or_default(),
+            None => self.any_host.get_or_insert_default(),
+        };
+        paths.folded.add(&fold(&pattern.0), &methods, route)?;
+        paths.as_written.add(&pattern.0, &methods, route)
+    }
+
+    /// No spelling of the path, and no method override, gets a write past its guard.
+    pub fn choose<'p>(&self, head: &request::Parts, policy: impl Fn(usize) -> &'p Policy) -> usize {
+        let host = head.headers.get(header::HOST).filter(|_| !self.by_host.is_empty());
+        let hosted = host.and_then(|host| self.by_host.get(&fold_host(host.to_str().ok()?)));
+        if hosted.is_none() && self.any_host.is_none() {
+            return DEFAULT;
+        }
+        let (path, folded_path) = (head.uri.path(), fold(head.uri.path()));
+        let matches = |method: &Method| {
+            let tables = || hosted.into_iter().chain(&self.any_host);
+            let sent =
+                tables().find_map(|paths| paths.as_written.find(path.strip_prefix('/'), method));
+            (
+                sent,
+                tables().find_map(|paths| paths.folded.find(folded_path.strip_prefix('/'), method)),
+            )
+        };
+        if !is_write(head) {
+            let (sent, folded) = matches(&head.method);
+            return sent.or(folded).unwrap_or(DEFAULT);
+        }
+
+        let strictness = |route| (policy(route).mode, policy(route).key_required);
+        let for_write = |method: &Method| match matches(method) {
+            (None, Some(folded)) if policy(folded).mode == Mode::Enforce => folded,
+            (sent, folded) => {
+                let preferred = folded.or(sent).unwrap_or(DEFAULT);
+                let readings = [sent.unwrap_or(DEFAULT), folded.unwrap_or(DEFAULT), preferred];
+                // Of equals, `max_by_key` takes the last.
+                readings.into_iter().max_by_key(|&route| strictness(route)).unwrap_or(DEFAULT)
+            }
+        };
+        // An unreadable override stands for a method that no route can be limited to.
+        let overrides = method_overrides(&head.headers).map(|value| {
+            Method::from_bytes(&value.as_bytes().to_ascii_uppercase()).unwrap_or(Method::CONNECT)
+        });
+        let readings = overrides.map(|method| for_write(&method)).chain([for_write(&head.method)]);
+        readings.max_by_key(|&route| (strictness(route), route != DEFAULT)).unwrap_or(DEFAULT)
+    }
+}

@@ -1,0 +1,59 @@
+//! What the process gets from its machine: the clock, the cores and text files.
+
+use std::num::NonZero;
+use std::path::Path;
+use std::sync::LazyLock;
+use std::time::{SystemTime, UNIX_EPOCH};
+use std::{fs, io, panic, thread};
+
+use tokio::runtime::{Builder, Runtime};
+use tokio::sync::Semaphore;
+
+use crate::rules::time::{Time, millis};
+
+/// Work on fewer bytes than this is over sooner than a hop to another thread.
+const HEAVY: usize = 32 * 1024;
+
+pub fn now() -> Time {
+    Time(millis(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()))
+}
+
+/// Honours CPU affinity and a container's CPU limit.
+pub fn cores() -> usize {
+    thread::available_parallelism().map_or(1, NonZero::get)
+}
+
+pub fn build() -> io::Result<Runtime> {
+    match cores() {
+        1 => Builder::new_current_thread().enable_all().build(),
+        cores => Builder::new_multi_thread().worker_threads(cores).enable_all().build(),
+    }
+}
+
+/// Runs CPU-bound work on `size` bytes where it cannot stall other requests.
+pub async fn compute<T: Send + 'static>(
+    size: usize,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> T {
+    // One job a core also bounds the scratch memory that the jobs use.
+    static TURNS: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(cores()));
+    if size < HEAVY {
+        return work();
+    }
+    let _turn = TURNS.acquire().await;
+    match tokio::task::spawn_blocking(work).await {
+        Ok(done) => done,
+        Err(failure) => panic::resume_unwind(Box::new(failure)),
+    }
+}
+
+/// A UTF-8 file, without the byte order mark that Windows editors put first.
+pub fn read_text(file: &Path) -> Result<String, String> {
+    match fs::read_to_string(file) {
+        Ok(text) => Ok(text.trim_start_matches('\u{feff}').to_owned()),
+        Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+            Err(format!("{} is not UTF-8 text; save it as UTF-8", file.display()))
+        }
+        Err(error) => Err(format!("cannot read {}: {error}", file.display())),
+    }
+}

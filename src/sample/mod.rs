@@ -1,0 +1,40 @@
+//! What the demo shows: a small payments API with no idempotency of its own, and requests for it.
+
+pub mod traffic;
+
+mod api;
+mod recent;
+mod step_up;
+
+use std::net::SocketAddr;
+use std::path::Path;
+
+use uuid::Uuid;
+
+pub use self::api::Api;
+
+fn fresh_id() -> Uuid {
+    uuid::Builder::from_random_bytes(rand::random()).into_uuid()
+}
+
+/// The commands that the demo prints, with keys that are new on every run.
+pub fn tour(proxy: SocketAddr, admin: SocketAddr, store: &Path) -> String {
+    let mut text = include_str!("tour.txt")
+        .replace("@POST@", "curl -si -H 'x-merchant-id: acme' -H 'content-type: application/json'")
+        .replace("@PROXY@", &format!("http://{proxy}"))
+        .replace("@ADMIN@", &admin.to_string())
+        .replace(
+            "@ONCEWARD@",
+            &quoted(&std::env::current_exe().unwrap_or_else(|_| "onceward".into())),
+        )
+        .replace("@STORE@", &quoted(store));
+    for number in 1..=6 {
+        text = text
+            .replace(&format!("@KEY{number}@"), &format!("-H 'x-idempotency-key: {}'", fresh_id()));
+    }
+    text
+}
+
+fn quoted(path: &Path) -> String {
+    format!("'{}'", path.to_string_lossy().replace('\'', r"'\''"))
+}

@@ -1,0 +1,145 @@
+//! The embedded store: one process, one folder, on disk before it answers.
+
+mod tables;
+mod writer;
+
+use std::collections::BTreeSet;
+use std::fmt::Display;
+use std::fs::{DirBuilder, File, TryLockError};
+use std::ops::Bound;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::mpsc::{self, SyncSender};
+use std::thread;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use prometheus::IntGauge;
+use tokio::sync::oneshot;
+use tokio::time::{Instant, timeout_at};
+
+use self::tables::Tables;
+use self::writer::{Call, Job, Writer};
+use super::entry::{Listed, Page, StoreError, Write};
+use super::secrets::Secrets;
+use crate::rules::record::RecordId;
+use crate::rules::time::Time;
+
+const MAX_QUEUED: usize = 32 * 1024;
+
+/// The claims and unknowns, which are few, mirrored in memory for listing.
+type Index = Arc<Mutex<BTreeSet<Listed>>>;
+
+pub struct Embedded {
+    jobs: SyncSender<Job>,
+    index: Index,
+}
+
+pub fn unusable(folder: &Path, error: &dyn Display) -> String {
+    format!(
+        "cannot use the folder {}: {error}; choose a writable one with --data-dir (store.path)",
+        folder.display()
+    )
+}
+
+pub fn inspect(folder: &Path) -> Result<String, String> {
+    let absolute = std::path::absolute(folder).map_err(|error| unusable(folder, &error))?;
+    let nearest = absolute.ancestors().find(|path| path.exists()).unwrap_or(&absolute);
+    tempfile::tempfile_in(nearest).map_err(|error| unusable(folder, &error))?;
+    Ok(format!("the embedded store's folder, {}, can be written", folder.display()))
+}
+
+impl Embedded {
+    pub fn open(folder: &Path, secrets: &Secrets, up: IntGauge) -> Result<Embedded, String> {
+        let failed = |error: &dyn Display| unusable(folder, error);
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(folder)
+            .map_err(|error| failed(&error))?;
+        // fjall has a lock too, but lets go of it when it is reopened after a failed write.
+        let lock = File::create(folder.join("lock")).map_err(|error| failed(&error))?;
+        lock.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => format!(
+                "another process is using the embedded store in {}. It serves one process only: stop the other, \
+                 or share records through Redis with --redis",
+                folder.display()
+            ),
+            TryLockError::Error(error) => failed(&error),
+        })?;
+
+        let tables = Tables::open(folder).map_err(|error| failed(&error))?;
+        match tables.mark().map_err(|error| failed(&error))? {
+            Some(mark) if !secrets.fit(&mark) => {
+                return Err(format!(
+                    "the records in {} are sealed with another secret. Set ONCEWARD_SECRET to the one that the store was \
+                     last used with (to rotate, list it second: new,old)",
+                    folder.display()
+                ));
+            }
+            Some(mark) if mark == secrets.mark() => {}
+            _ => tables.set_mark(secrets.mark()).map_err(|error| failed(&error))?,
+        }
+
+        let index = Index::new(Mutex::new(tables.listed().map_err(|error| failed(&error))?));
+        let (jobs, queue) = mpsc::sync_channel(MAX_QUEUED);
+        let writer = Writer::new(folder.into(), tables, index.clone(), up);
+        let run = move || {
+            writer.run(&queue);
+            drop(lock);
+        };
+        thread::Builder::new().name("store".into()).spawn(run).map_err(|error| failed(&error))?;
+        Ok(Embedded { jobs, index })
+    }
+
+    pub async fn put(
+        &self,
+        write: Write<'_>,
+        deadline: Instant,
+    ) -> Result<Option<Bytes>, StoreError> {
+        self.call(
+            write.entry.id,
+            Call::Put(write.entry.clone(), write.over, write.intent),
+            deadline,
+        )
+        .await
+    }
+
+    pub async fn get(&self, id: RecordId, deadline: Instant) -> Result<Option<Bytes>, StoreError> {
+        self.call(id, Call::Get, deadline).await
+    }
+
+    async fn call(
+        &self,
+        id: RecordId,
+        call: Call,
+        deadline: Instant,
+    ) -> Result<Option<Bytes>, StoreError> {
+        let (reply, replied) = oneshot::channel();
+        let queued = self.jobs.try_send(Job { id, call, reply });
+        queued.map_err(|error| {
+            StoreError::refused(format!("the embedded store takes no more calls: {error}"))
+        })?;
+        match timeout_at(deadline, replied).await {
+            Ok(Ok(result)) => result,
+            _ => Err(StoreError::doubtful("the disk did not answer in time")),
+        }
+    }
+
+    pub fn unknowns(&self, after: Listed, now: Time, limit: usize) -> Page {
+        let index = self.index.lock();
+        let due = index
+            .range((Bound::Excluded(after), Bound::Unbounded))
+            .take_while(|listed| listed.from <= now);
+        Page::first(due.copied(), limit, true)
+    }
+
+    pub fn count_unknowns(&self, oldest: Time, now: Time) -> u64 {
+        self.index
+            .lock()
+            .range(Listed::before(oldest)..)
+            .take_while(|listed| listed.from <= now)
+            .count() as u64
+    }
+}

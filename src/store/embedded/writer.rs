@@ -1,0 +1,200 @@
+//! The one thread that touches the embedded store. Calls that arrive together share an fsync.
+
+use std::collections::HashMap;
+use std::io::Write as _;
+use std::path::PathBuf;
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use fjall::OwnedWriteBatch;
+use prometheus::IntGauge;
+use tokio::sync::oneshot;
+
+use super::Index;
+use super::tables::{Row, Tables};
+use crate::rules::record::{LISTED_FOR, RecordId};
+use crate::rules::time::Time;
+use crate::runtime::now;
+use crate::store::entry::{Entry, Intent, Listed, StoreError, Token, Write};
+
+const MAX_GROUP: usize = 1024;
+const UPKEEP_EVERY: Duration = Duration::from_secs(1);
+/// Expired records reclaimed in one go, between two groups of calls.
+const MAX_SWEEP: usize = 512;
+/// The free space that it takes to try writing again after a failure.
+const ROOM_TO_RECOVER: usize = 4 << 20;
+
+pub struct Job {
+    pub id: RecordId,
+    pub call: Call,
+    /// What a get found, or what stood in a put's way.
+    pub reply: oneshot::Sender<Result<Option<Bytes>, StoreError>>,
+}
+
+pub enum Call {
+    Get,
+    Put(Entry, [Option<Token>; 2], Intent),
+}
+
+/// A row's listing time before the group, and the row after it.
+type Changes = HashMap<RecordId, (Option<Time>, Option<Row>)>;
+
+pub struct Writer {
+    folder: PathBuf,
+    /// `None` only after reopening has failed.
+    tables: Option<Tables>,
+    index: Index,
+    /// Zero after a failed write: fjall then takes no other until it is reopened.
+    up: IntGauge,
+    swept_to: Time,
+}
+
+impl Writer {
+    pub fn new(folder: PathBuf, tables: Tables, index: Index, up: IntGauge) -> Writer {
+        up.set(1);
+        Writer { folder, tables: Some(tables), index, up, swept_to: Time(0) }
+    }
+
+    pub fn run(mut self, queue: &Receiver<Job>) {
+        let mut upkeep = Instant::now();
+        loop {
+            match queue.recv_timeout(upkeep.saturating_duration_since(Instant::now())) {
+                Ok(first) => {
+                    self.serve([first].into_iter().chain(queue.try_iter().take(MAX_GROUP)))
+                }
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return,
+            }
+            if Instant::now() >= upkeep && !self.keep_up() {
+                upkeep = Instant::now() + UPKEEP_EVERY;
+            }
+        }
+    }
+
+    fn serve(&self, jobs: impl Iterator<Item = Job>) {
+        let (mut changes, mut waiting) = (Changes::new(), Vec::new());
+        for Job { id, call, reply } in jobs {
+            match self.apply(id, call, &mut changes) {
+                // Nobody may act on a version that is not on disk yet.
+                Ok(found) if changes.contains_key(&id) => waiting.push((reply, found)),
+                result => drop(reply.send(result)),
+            }
+        }
+        let Some(tables) = self.tables.as_ref().filter(|_| !changes.is_empty()) else { return };
+        let committed = self.commit(tables, tables.batch(), &changes).map_err(StoreError::doubtful);
+        for (reply, found) in waiting {
+            let _ = reply.send(committed.clone().map(|()| found));
+        }
+    }
+
+    fn apply(
+        &self,
+        id: RecordId,
+        call: Call,
+        changes: &mut Changes,
+    ) -> Result<Option<Bytes>, StoreError> {
+        let broken = || StoreError::refused("the embedded store cannot write; is its disk full?");
+        let (listed_before, row) = match changes.get(&id) {
+            Some(change) => change.clone(),
+            None => {
+                let row = self
+                    .tables
+                    .as_ref()
+                    .ok_or_else(broken)?
+                    .row(id)
+                    .map_err(StoreError::refused)?;
+                (row.as_ref().and_then(|row| row.listed_from), row)
+            }
+        };
+        let now = now();
+        let held = row.filter(|row| row.expires > now).map(|row| row.sealed);
+        let Call::Put(entry, over, intent) = call else { return Ok(held) };
+        let write = Write { entry: &entry, over, intent };
+        if held.as_deref().is_some_and(|held| !write.may_replace(held)) {
+            return Ok(held);
+        }
+        if self.up.get() == 0 {
+            return Err(broken());
+        }
+        let row = Row {
+            expires: now + entry.lifetime,
+            listed_from: entry.listed_from,
+            sealed: entry.bytes,
+        };
+        changes.insert(id, (listed_before, Some(row)));
+        Ok(None)
+    }
+
+    fn commit(
+        &self,
+        tables: &Tables,
+        mut batch: OwnedWriteBatch,
+        changes: &Changes,
+    ) -> fjall::Result<()> {
+        for (&id, (listed_before, row)) in changes {
+            tables.write(&mut batch, id, listed_before.is_some(), row.as_ref());
+        }
+        batch.commit().inspect_err(|error| {
+            tracing::error!(%error, "the embedded store cannot write, and takes no new claims until it can");
+            self.up.set(0);
+        })?;
+        let mut index = self.index.lock();
+        for (&id, (listed_before, row)) in changes {
+            listed_before.map(|from| index.remove(&Listed { from, id }));
+            index.extend(
+                row.as_ref().and_then(|row| row.listed_from).map(|from| Listed { from, id }),
+            );
+        }
+        Ok(())
+    }
+
+    /// Whether there is more to do at once.
+    fn keep_up(&mut self) -> bool {
+        let done = if self.up.get() == 0 { self.recover().map(|()| false) } else { self.sweep() };
+        done.unwrap_or_else(|error| {
+            tracing::warn!(%error, "the embedded store's upkeep failed");
+            false
+        })
+    }
+
+    fn sweep(&mut self) -> fjall::Result<bool> {
+        let Some(tables) = &self.tables else { return Ok(false) };
+        let (now, mut batch, mut changes) = (now(), tables.batch(), Changes::new());
+        let due = tables.expiries(self.swept_to.min(now), now, MAX_SWEEP)?;
+        for &(at, id) in &due {
+            tables.forget_expiry(&mut batch, at, id);
+            if let Some(row) = tables.row(id)?.filter(|row| row.expires <= now) {
+                changes.insert(id, (row.listed_from, None));
+            }
+        }
+        let aged: Vec<_> = self
+            .index
+            .lock()
+            .range(..Listed::before(now - LISTED_FOR))
+            .take(MAX_SWEEP)
+            .copied()
+            .collect();
+        for Listed { from, id } in aged {
+            let row = tables.row(id)?.filter(|row| row.expires > now);
+            changes.insert(id, (Some(from), row.map(|row| Row { listed_from: None, ..row })));
+        }
+        self.commit(tables, batch, &changes)?;
+        // The next sweep starts here, and so does not wade through this one's tombstones.
+        self.swept_to = due.last().map_or(self.swept_to, |&(at, _)| at);
+        Ok(due.len() == MAX_SWEEP)
+    }
+
+    /// Until there is room again the old handle is kept, because it still serves replays.
+    fn recover(&mut self) -> fjall::Result<()> {
+        let mut probe = tempfile::tempfile_in(&self.folder)?;
+        probe.write_all(&vec![0xff; ROOM_TO_RECOVER]).and_then(|()| probe.sync_data())?;
+        drop(probe);
+        self.tables = None;
+        let tables = self.tables.insert(Tables::open(&self.folder)?);
+        *self.index.lock() = tables.listed()?;
+        self.up.set(1);
+        tracing::info!("the embedded store can write again");
+        Ok(())
+    }
+}

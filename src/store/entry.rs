@@ -1,0 +1,119 @@
+//! What passes between the store and its backends.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use crate::rules::record::RecordId;
+use crate::rules::time::Time;
+
+/// Names one version of one record. No token is ever written twice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Token(pub [u8; 16]);
+
+impl Token {
+    /// Where the token stands in a stored value, in the clear, in every format version.
+    pub const PLACE: Range<usize> = 1..17;
+
+    pub fn fresh() -> Token {
+        Token(rand::random())
+    }
+
+    pub fn of(stored: &[u8]) -> Option<Token> {
+        stored.get(Token::PLACE)?.try_into().ok().map(Token)
+    }
+}
+
+/// A version of a record, ready to be written.
+#[derive(Clone)]
+pub struct Entry {
+    pub id: RecordId,
+    pub token: Token,
+    pub bytes: Bytes,
+    pub lifetime: Duration,
+    pub listed_from: Option<Time>,
+}
+
+/// A version of a record, as it was read.
+pub struct Sealed {
+    pub id: RecordId,
+    pub bytes: Bytes,
+}
+
+impl Sealed {
+    pub fn token(&self) -> Option<Token> {
+        Token::of(&self.bytes)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Write<'a> {
+    pub entry: &'a Entry,
+    /// The versions that may be replaced, besides the entry's own: a write may be repeated.
+    pub over: [Option<Token>; 2],
+    pub intent: Intent,
+}
+
+impl Write<'_> {
+    pub fn may_replace(&self, stored: &[u8]) -> bool {
+        Token::of(stored)
+            .is_some_and(|token| token == self.entry.token || self.over.contains(&Some(token)))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Intent {
+    /// Refused by a store that is full or unfit.
+    Claim,
+    /// Tried whatever the store's state, since the write has already happened.
+    Save,
+}
+
+/// A place in the list of unknowns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Listed {
+    pub from: Time,
+    pub id: RecordId,
+}
+
+impl Listed {
+    pub fn before(from: Time) -> Listed {
+        Listed { from, id: RecordId([0; 16]) }
+    }
+}
+
+pub struct Page {
+    pub listed: Vec<Listed>,
+    /// Whether more may follow the last of `listed`.
+    pub more: bool,
+}
+
+impl Page {
+    /// The first `limit` of `sorted`, which is all that there is if `complete`.
+    pub fn first(sorted: impl IntoIterator<Item = Listed>, limit: usize, complete: bool) -> Page {
+        let mut sorted = sorted.into_iter();
+        Page {
+            listed: sorted.by_ref().take(limit).collect(),
+            more: !complete || sorted.next().is_some(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{cause}")]
+pub struct StoreError {
+    pub cause: String,
+    /// The write may have landed, or may land later.
+    pub in_doubt: bool,
+}
+
+impl StoreError {
+    pub fn refused(cause: impl ToString) -> StoreError {
+        StoreError { cause: cause.to_string(), in_doubt: false }
+    }
+
+    pub fn doubtful(cause: impl ToString) -> StoreError {
+        StoreError { cause: cause.to_string(), in_doubt: true }
+    }
+}

@@ -1,0 +1,162 @@
+//! Whether a Redis server can keep the promise.
+
+use std::sync::Arc;
+
+use redis::InfoDict;
+use tokio::time::Instant;
+
+use super::link::{Failure, Link, convert};
+use super::nodes::Nodes;
+use super::topology::Primary;
+use crate::config::store::{Layout, RedisSettings};
+use crate::store::secrets::Secrets;
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Trouble {
+    /// It may pass by itself, so it is waited for.
+    #[error("{0}")]
+    Down(String),
+    /// Someone has to change a setting.
+    #[error("{0}")]
+    Unfit(String),
+}
+
+impl From<Failure> for Trouble {
+    fn from(failure: Failure) -> Trouble {
+        match failure.code() {
+            "WRONGPASS" | "NOAUTH" => Trouble::Unfit(format!(
+                "{failure}; set store.username and store.password_file, or put them in the URL: redis://USER:PASSWORD@HOST"
+            )),
+            "NOPERM" => Trouble::Unfit(format!(
+                "{failure}; allow the user the commands in docs/redis.md, on the keys ~ow:*"
+            )),
+            "ERR" if failure.to_string().contains("cluster support disabled") => Trouble::Unfit(
+                "this Redis is not a cluster; name it in store.url, not in store.cluster".into(),
+            ),
+            _ => Trouble::Down(failure.to_string()),
+        }
+    }
+}
+
+/// What one primary said about itself.
+pub struct Report {
+    pub link: Arc<Link>,
+    pub version: String,
+    pub replicas: u32,
+    pub full: bool,
+    pub unfit: Option<String>,
+    pub marker: Option<Marker>,
+}
+
+/// Kept on every primary. The epoch is drawn when the marker is made, so a new one means a wipe.
+#[derive(Clone)]
+pub struct Marker {
+    pub epoch: String,
+    pub secret: String,
+}
+
+impl Marker {
+    pub fn parse(text: &str) -> Marker {
+        let (epoch, secret) = text.split_once(' ').unwrap_or((text, ""));
+        Marker { epoch: epoch.into(), secret: secret.into() }
+    }
+
+    pub fn text(&self) -> String {
+        format!("{} {}", self.epoch, self.secret)
+    }
+}
+
+/// Reads `INFO`, because managed services block `CONFIG`.
+pub async fn examine(
+    nodes: &Nodes,
+    primary: &Primary,
+    deadline: Instant,
+) -> Result<Report, Trouble> {
+    let address = &primary.address;
+    let link = nodes.link(address, deadline).await?;
+    let info: InfoDict = convert(link.call(&redis::cmd("INFO"), deadline).await?)?;
+    let text = |name| info.get::<String>(name).unwrap_or_default();
+    let number = |name| info.get::<u64>(name).unwrap_or_default();
+
+    if text("redis_mode") == "sentinel" || text("server_mode") == "sentinel" {
+        return Err(Trouble::Unfit(format!(
+            "{address} is a sentinel; name it in store.sentinel, not in store.url"
+        )));
+    }
+    if number("cluster_enabled") == 1 && nodes.settings.layout != Layout::Cluster {
+        return Err(Trouble::Unfit(format!(
+            "Redis at {address} is part of a cluster; name it in store.cluster = [\"redis://{address}\"]"
+        )));
+    }
+    if text("role") != "master" {
+        link.abandon();
+        return Err(Trouble::Down(format!("Redis at {address} is a replica, not the primary")));
+    }
+    let (marker, _) = nodes
+        .call(link.clone(), redis::cmd("GET").arg(primary.shards[0].marker()), deadline)
+        .await?;
+    Ok(Report {
+        version: text("redis_version"),
+        replicas: info.get("connected_slaves").unwrap_or_default(),
+        full: (1..=number("used_memory")).contains(&number("maxmemory")),
+        unfit: unfitness(&info, &nodes.settings).map(|why| format!("Redis at {address} {why}")),
+        marker: convert::<Option<String>>(marker)?.as_deref().map(Marker::parse),
+        link,
+    })
+}
+
+fn unfitness(info: &InfoDict, settings: &RedisSettings) -> Option<String> {
+    let version: String = info.get("redis_version").unwrap_or_default();
+    if version
+        .split('.')
+        .next()
+        .and_then(|major| major.parse::<u32>().ok())
+        .is_some_and(|major| major < 7)
+    {
+        return Some(format!(
+            "is version {version}; upgrade it to Redis 7.0 or later, or to Valkey"
+        ));
+    }
+    let mut faults = Vec::new();
+    let policy: String = info.get("maxmemory_policy").unwrap_or_default();
+    if policy != "noeviction" {
+        faults.push(format!(
+            "it can evict records (maxmemory-policy is {policy:?}). Mend it with: redis-cli CONFIG SET maxmemory-policy noeviction"
+        ));
+    }
+    if info.get::<u32>("aof_enabled") != Some(1)
+        && info.get::<u32>("connected_slaves").unwrap_or_default() == 0
+    {
+        faults.push(
+            "it has neither an append-only file nor a replica, so a restart forgets every key. \
+             Mend it with: redis-cli CONFIG SET appendonly yes appendfsync always"
+                .into(),
+        );
+    }
+    (!faults.is_empty() && !settings.allow_volatile).then(|| {
+        format!(
+            "cannot keep the promise:\n  {}\nPut the same in redis.conf, or in your provider's settings. \
+             For a trial only, pass --allow-volatile-redis (store.allow_volatile)",
+            faults.join("\n  ")
+        )
+    })
+}
+
+/// The store is foreign if it has markers and none is ours. One is enough, because resharding can
+/// bring back a marker from before a rotation.
+pub fn foreign<'r>(
+    reports: impl Iterator<Item = (&'r Primary, &'r Report)>,
+    secrets: &Secrets,
+) -> Option<String> {
+    let marked: Vec<_> =
+        reports.filter_map(|(primary, report)| Some((primary, report.marker.as_ref()?))).collect();
+    if marked.is_empty() || marked.iter().any(|(_, marker)| secrets.fit(&marker.secret)) {
+        return None;
+    }
+    let keys: Vec<_> = marked.iter().map(|(primary, _)| primary.shards[0].marker()).collect();
+    Some(format!(
+        "this Redis holds records sealed with another secret. Set ONCEWARD_SECRET to the one that the other replicas use \
+         (rotate through old,new then new,old then new). If that secret is lost for good, delete {}",
+        keys.join(" and ")
+    ))
+}

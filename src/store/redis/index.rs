@@ -1,0 +1,87 @@
+//! Reading the index of claims, which spares listing and counting a scan of all records.
+
+use futures_util::future::try_join_all;
+use redis::{Cmd, FromRedisValue};
+use tokio::time::Instant;
+
+use super::Redis;
+use super::link::convert;
+use super::names::{self, Shard};
+use crate::rules::time::Time;
+use crate::store::entry::{Listed, Page, StoreError};
+
+/// Shards fill evenly, so a page seldom needs more than a few entries from any one.
+const PER_SHARD: usize = 16;
+
+impl Redis {
+    async fn ask_every_shard<T: FromRedisValue>(
+        &self,
+        command: impl Fn(Shard) -> Cmd,
+        deadline: Instant,
+    ) -> Result<Vec<T>, StoreError> {
+        let ask = async |shard, command| {
+            convert(self.read(shard, &command, deadline).await?).map_err(StoreError::refused)
+        };
+        try_join_all(Shard::all().map(|shard| ask(shard, command(shard)))).await
+    }
+
+    pub async fn unknowns(
+        &self,
+        after: Listed,
+        now: Time,
+        limit: usize,
+        deadline: Instant,
+    ) -> Result<Page, StoreError> {
+        let range = |shard: Shard| {
+            redis::cmd("ZRANGE")
+                .arg(shard.index())
+                .arg(after.from.0)
+                .arg(now.0)
+                .arg("BYSCORE")
+                .arg("LIMIT")
+                .arg(0)
+                .arg(PER_SHARD)
+                .arg("WITHSCORES")
+                .take()
+        };
+        let shards: Vec<Vec<(String, f64)>> = self.ask_every_shard(range, deadline).await?;
+        // A shard that filled its share may hold more from its last entry's time on.
+        let horizon = shards
+            .iter()
+            .filter_map(|entries| entries.get(PER_SHARD - 1))
+            .map(|&(_, from)| Time(from as u64))
+            .min();
+        let mut listed: Vec<_> = shards
+            .iter()
+            .flatten()
+            .filter_map(|(key, from)| {
+                Some(Listed { from: Time(*from as u64), id: names::record_id(key)? })
+            })
+            .filter(|listed| *listed > after && horizon.is_none_or(|horizon| listed.from < horizon))
+            .collect();
+        listed.sort_unstable();
+        Ok(Page::first(listed, limit, horizon.is_none()))
+    }
+
+    /// Also drops the entries from before `oldest`, which nothing else would.
+    pub async fn count_unknowns(
+        &self,
+        oldest: Time,
+        now: Time,
+        deadline: Instant,
+    ) -> Result<u64, StoreError> {
+        let count =
+            |shard: Shard| redis::cmd("ZCOUNT").arg(shard.index()).arg("-inf").arg(now.0).take();
+        let counts: Vec<u64> = self.ask_every_shard(count, deadline).await?;
+        let trim = async |(shard, _): (Shard, _)| {
+            let trim =
+                redis::cmd("ZREMRANGEBYSCORE").arg(shard.index()).arg("-inf").arg(oldest.0).take();
+            convert::<u64>(self.read(shard, &trim, deadline).await?).map_err(StoreError::refused)
+        };
+        let trimmed = try_join_all(
+            Shard::all().zip(counts.clone()).filter(|&(_, count)| count > 0).map(trim),
+        )
+        .await?;
+        Ok(counts.iter().sum::<u64>().saturating_sub(trimmed.iter().sum()))
+    }
+}

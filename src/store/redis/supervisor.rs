@@ -1,0 +1,205 @@
+//! The task that keeps the connections to Redis alive, and repeats the start-up checks.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::checks::{Marker, Report, Trouble, examine, foreign};
+use super::link::{Failure, convert};
+use super::names::{SHARDS, Shard};
+use super::topology::{Primary, discover};
+use super::{Redis, Start};
+use crate::store::secrets::Secrets;
+use crate::telemetry::metrics::StoreMetrics;
+
+const WHILE_WELL: Duration = Duration::from_secs(1);
+const WHILE_TROUBLED: Duration = Duration::from_millis(200);
+/// However many calls fail, rounds are at least this far apart.
+const AT_LEAST: Duration = Duration::from_millis(20);
+
+pub struct Supervisor {
+    redis: Arc<Redis>,
+    secrets: Arc<Secrets>,
+    metrics: StoreMetrics,
+    primaries: Vec<Primary>,
+    epochs: HashMap<Shard, String>,
+    trouble: Option<Trouble>,
+}
+
+impl Supervisor {
+    pub fn new(redis: Arc<Redis>, secrets: Arc<Secrets>, metrics: StoreMetrics) -> Supervisor {
+        Supervisor {
+            redis,
+            secrets,
+            metrics,
+            primaries: Vec::new(),
+            epochs: HashMap::new(),
+            trouble: None,
+        }
+    }
+
+    pub async fn run(mut self) {
+        loop {
+            sleep(AT_LEAST).await;
+            let pause = if self.trouble.is_some() { WHILE_TROUBLED } else { WHILE_WELL };
+            let _ = timeout(pause, self.redis.alarm.notified()).await;
+            self.round().await;
+        }
+    }
+
+    pub async fn round(&mut self) {
+        let trouble = self.survey().await.err();
+        let starting = self.redis.min_replicas.get().is_none();
+        match &trouble {
+            Some(Trouble::Unfit(why)) if starting => {
+                drop(self.redis.start.send_replace(Start::Refused(why.clone())))
+            }
+            _ if trouble == self.trouble => {}
+            Some(cause) if starting => tracing::warn!(%cause, "waiting for Redis"),
+            Some(cause) => tracing::error!(%cause, "Redis takes no new claims"),
+            None => tracing::info!("Redis takes claims"),
+        }
+        self.metrics.up.set(trouble.is_none().into());
+        self.trouble = trouble;
+    }
+
+    async fn survey(&mut self) -> Result<(), Trouble> {
+        let redis = self.redis.clone();
+        let deadline = || Instant::now() + redis.timeout;
+        match discover(&redis.nodes, &self.primaries, deadline()).await {
+            Ok(primaries) => self.primaries = primaries,
+            Err(failure) if self.primaries.is_empty() => return Err(failure.into()),
+            // The sentinels can be down while their primary works.
+            Err(_) => {}
+        }
+        let primaries = self.primaries.clone();
+        redis.nodes.keep_only(
+            primaries.iter().map(|primary| &primary.address).chain(&redis.nodes.seeds()?),
+        );
+
+        let reports =
+            join_all(primaries.iter().map(|primary| examine(&redis.nodes, primary, deadline())))
+                .await;
+        let reached = || {
+            primaries
+                .iter()
+                .zip(&reports)
+                .filter_map(|(primary, report)| Some((primary, report.as_ref().ok()?)))
+        };
+        let foreign = foreign(reached(), &self.secrets);
+        let mut links = vec![None; SHARDS];
+        for (primary, report) in reached() {
+            report.link.fit.store(report.unfit.is_none() && foreign.is_none(), SeqCst);
+            primary.shards.iter().for_each(|shard| links[shard.0] = Some(report.link.clone()));
+        }
+        if redis.min_replicas.get().is_none() {
+            // Nothing is written, not even a marker, until every primary has passed.
+            if let Some(why) =
+                reached().find_map(|(_, report)| report.unfit.clone()).or(foreign.clone())
+            {
+                return Err(Trouble::Unfit(why));
+            }
+            reports
+                .iter()
+                .try_for_each(|report| report.as_ref().map(drop).map_err(Clone::clone))?;
+            for (primary, report) in reached() {
+                self.keep_marker(primary, report, deadline()).await?;
+            }
+            redis.links.store(Arc::new(links));
+            self.admit(reached());
+            return Ok(());
+        }
+        redis.links.store(Arc::new(links));
+
+        let mut troubles: Vec<_> = foreign.iter().cloned().map(Trouble::Unfit).collect();
+        troubles.extend(reports.iter().filter_map(|report| report.as_ref().err().cloned()));
+        for (primary, report) in reached().filter(|_| foreign.is_none()) {
+            troubles.extend(self.keep_marker(primary, report, deadline()).await.err());
+        }
+        let health =
+            join_all(reached().map(|(primary, report)| self.health(primary, report, deadline())))
+                .await;
+        troubles.into_iter().map(Err).chain(health).collect()
+    }
+
+    /// Fixes how many replicas each shard's claims wait for, and lets the proxy turn ready.
+    fn admit<'r>(&self, reached: impl Iterator<Item = (&'r Primary, &'r Report)>) {
+        let mut wanted = vec![0; SHARDS];
+        for (primary, report) in reached {
+            let min_replicas =
+                self.redis.nodes.settings.min_replicas.unwrap_or(report.replicas.min(1));
+            primary.shards.iter().for_each(|shard| wanted[shard.0] = min_replicas);
+            tracing::info!(address = %primary.address, version = report.version, min_replicas, "Redis passed its checks");
+        }
+        self.redis.min_replicas.get_or_init(|| wanted);
+        self.redis.start.send_replace(Start::Passed);
+    }
+
+    async fn health(
+        &self,
+        primary: &Primary,
+        report: &Report,
+        deadline: Instant,
+    ) -> Result<(), Trouble> {
+        let (link, address) = (&report.link, &primary.address);
+        let wanted =
+            primary.shards.iter().map(|&shard| self.redis.replicas_for(shard)).max().unwrap_or(0);
+        let lagging = report.replicas < wanted
+            || (link.lagging.load(SeqCst) && !link.replicated(wanted, deadline).await?);
+        link.lagging.store(lagging, SeqCst);
+        match &report.unfit {
+            Some(why) => Err(Trouble::Unfit(why.clone())),
+            None if lagging => Err(Trouble::Down(format!(
+                "Redis at {address} has fewer than {wanted} working replicas (min_replicas)"
+            ))),
+            None if report.full => {
+                Err(Trouble::Down(format!("Redis at {address} is full; raise maxmemory")))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Notices a wipe, and keeps the marker naming the secret that seals now.
+    async fn keep_marker(
+        &mut self,
+        primary: &Primary,
+        report: &Report,
+        deadline: Instant,
+    ) -> Result<(), Trouble> {
+        let shard = primary.shards[0];
+        let found = report.marker.as_ref().map(|marker| marker.epoch.clone());
+        if self.epochs.remove(&shard).is_some_and(|known| Some(known) != found) {
+            self.metrics.resets.inc();
+            tracing::error!(address = %primary.address, "Redis has lost its data: a retry of an earlier write will execute again");
+        }
+        self.epochs.extend(found.clone().map(|epoch| (shard, epoch)));
+        if report.marker.as_ref().is_some_and(|marker| marker.secret == self.secrets.mark()) {
+            return Ok(());
+        }
+
+        let epoch = found.clone().unwrap_or_else(|| hex::encode(rand::random::<[u8; 8]>()));
+        let marker = Marker { epoch, secret: self.secrets.mark().into() };
+        let mut set = redis::cmd("SET");
+        set.arg(shard.marker())
+            .arg(marker.text())
+            .arg(if found.is_some() { "XX" } else { "NX" })
+            .arg("GET");
+        let rival = match self.redis.nodes.call(report.link.clone(), &set, deadline).await {
+            Ok((rival, _)) => convert::<Option<String>>(rival)?.as_deref().map(Marker::parse),
+            // A full Redis still replays, so the marker can wait.
+            Err(Failure::Reply { code, .. }) if code == "OOM" => return Ok(()),
+            Err(failure) => return Err(failure.into()),
+        };
+        match rival.filter(|_| found.is_none()) {
+            Some(rival) if !self.secrets.fit(&rival.secret) => {
+                return Err(Trouble::Down("another secret has just marked this Redis".into()));
+            }
+            rival => self.epochs.insert(shard, rival.unwrap_or(marker).epoch),
+        };
+        Ok(())
+    }
+}

@@ -1,0 +1,143 @@
+//! The secret: sealing records with it, and the other values that are derived from it.
+//!
+//! A stored value is the format version, the token, and the record under AES-256-GCM-SIV. That
+//! cipher stays safe with random nonces far past the 2^32 messages at which plain GCM does not.
+
+use std::fs::DirBuilder;
+use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
+
+use aws_lc_rs::aead::{AES_256_GCM_SIV, Aad, LessSafeKey, Nonce, UnboundKey};
+use aws_lc_rs::hmac;
+use bytes::Bytes;
+use tempfile::NamedTempFile;
+
+use super::entry::{Sealed, Token};
+use super::format::{self, Unreadable, VERSION};
+use crate::config::Fixed;
+use crate::config::secret::{SealingSecrets, Secret};
+use crate::config::store::StoreKind;
+use crate::rules::record::{Record, RecordId};
+
+pub const MISSING: &str = "Redis needs a secret to seal records with, the same on every replica.\n\
+    Make one with `onceward secret`, keep it safe, and set ONCEWARD_SECRET to it (or ONCEWARD_SECRET_FILE to its file)";
+
+/// The embedded store's own secret, in its folder.
+const FILE: &str = "secret";
+
+/// The first seals, and all open.
+pub struct Secrets(Vec<Derived>);
+
+struct Derived {
+    key: LessSafeKey,
+    /// Names the secret in the store without giving it away.
+    mark: String,
+    admin_token: String,
+}
+
+pub fn generate() -> String {
+    hex::encode(rand::random::<[u8; 32]>())
+}
+
+/// Writes a new secret that only its owner can read, unless the file exists.
+pub fn generate_file(file: &Path) -> io::Result<()> {
+    if file.try_exists()? {
+        return Ok(());
+    }
+    let file = std::path::absolute(file)?;
+    let folder = file.parent().unwrap_or(&file);
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    // Whole and on disk before it has its name: a half-written secret would orphan every record.
+    let mut draft = NamedTempFile::new_in(folder)?;
+    writeln!(draft, "{}", generate())?;
+    draft.as_file().sync_all()?;
+    match draft.persist_noclobber(&file) {
+        Err(lost_race) if lost_race.error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+        persisted => {
+            persisted.map_err(io::Error::from).and_then(|_| std::fs::File::open(folder)?.sync_all())
+        }
+    }
+}
+
+impl Secrets {
+    pub fn new(secrets: &SealingSecrets) -> Secrets {
+        let derive = |secret: &str| {
+            let master = hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes());
+            let [key, mark, admin_token] = ["onceward seal", "onceward mark", "onceward admin"]
+                .map(|purpose| hmac::sign(&master, purpose.as_bytes()));
+            Derived {
+                key: LessSafeKey::new(
+                    UnboundKey::new(&AES_256_GCM_SIV, key.as_ref()).expect("both are 32 bytes"),
+                ),
+                mark: hex::encode(&mark.as_ref()[..8]),
+                admin_token: hex::encode(admin_token),
+            }
+        };
+        Secrets(secrets.iter().map(derive).collect())
+    }
+
+    /// The configured secrets or, failing those, the embedded store's own.
+    pub fn for_run(fixed: &Fixed) -> Result<Secrets, String> {
+        match (&fixed.access.secrets, &fixed.store.kind) {
+            (Some(secrets), _) => Ok(Secrets::new(secrets)),
+            (None, StoreKind::Redis(_)) => Err(MISSING.into()),
+            (None, StoreKind::Embedded(folder)) => {
+                generate_file(&folder.join(FILE))
+                    .map_err(|error| super::embedded::unusable(folder, &error))?;
+                Secrets::in_folder(folder)
+            }
+        }
+    }
+
+    pub fn in_folder(folder: &Path) -> Result<Secrets, String> {
+        Ok(Secrets::new(&SealingSecrets::parse(&Secret::File(folder.join(FILE)))?))
+    }
+
+    pub fn admin_tokens(&self) -> impl Iterator<Item = String> {
+        self.0.iter().map(|secret| secret.admin_token.clone())
+    }
+
+    /// What a store is marked with while this replica seals for it.
+    pub(super) fn mark(&self) -> &str {
+        &self.0[0].mark
+    }
+
+    pub(super) fn fit(&self, mark: &str) -> bool {
+        self.0.iter().any(|secret| secret.mark == mark)
+    }
+
+    pub(super) fn seal(&self, id: RecordId, token: Token, record: Option<&Record>) -> Bytes {
+        let mut bytes = Vec::with_capacity(320);
+        bytes.push(VERSION);
+        bytes.extend_from_slice(&token.0);
+        if let Some(record) = record {
+            bytes = format::encode(record, bytes);
+        }
+        let (nonce, bound) = binding(id, token);
+        let tag =
+            self.0[0].key.seal_in_place_separate_tag(nonce, bound, &mut bytes[Token::PLACE.end..]);
+        bytes.extend_from_slice(tag.expect("records are far below the cipher's limit").as_ref());
+        bytes.into()
+    }
+
+    pub(super) fn open(&self, sealed: &Sealed) -> Result<Option<Record>, Unreadable> {
+        let token = sealed.token().filter(|_| sealed.bytes[0] == VERSION).ok_or(Unreadable)?;
+        let plain = self.0.iter().find_map(|secret| {
+            let (mut bytes, (nonce, bound)) =
+                (sealed.bytes[Token::PLACE.end..].to_vec(), binding(sealed.id, token));
+            let length = secret.key.open_in_place(nonce, bound, &mut bytes).ok()?.len();
+            Some(Bytes::from(bytes).slice(..length))
+        });
+        let plain = plain.ok_or(Unreadable)?;
+        (!plain.is_empty()).then(|| format::decode(&plain)).transpose()
+    }
+}
+
+/// Ties a sealed record to its identity and version, so that it opens under no other key.
+fn binding(id: RecordId, token: Token) -> (Nonce, Aad<[u8; 33]>) {
+    let mut bound = [VERSION; 33];
+    bound[1..17].copy_from_slice(&token.0);
+    bound[17..].copy_from_slice(&id.0);
+    (Nonce::assume_unique_for_key(std::array::from_fn(|index| token.0[index])), Aad::from(bound))
+}
