@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::error::Error;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::body::{self, Body, BoxError, Polled};
-use super::dial::{Endpoint, Sender};
+use super::dial::{Endpoint, Sender, StreamLimit};
 use crate::rules::answer::Answer;
 use crate::telemetry::describe;
 
@@ -24,7 +24,7 @@ const MAX_RESTING: usize = 1024;
 /// How many closed connections a request may meet before the upstream counts as unreachable.
 const MAX_HANDED_BACK: usize = 8;
 
-/// The least that RFC 9113 asks a server to allow at once.
+/// A broken connection turns every write on it unknown, so none carries more than this.
 const STREAMS_PER_CONNECTION: usize = 100;
 
 #[derive(Debug, thiserror::Error)]
@@ -46,7 +46,7 @@ pub struct Client {
 
 struct Shared {
     sender: http2::SendRequest<Body>,
-    streams: Arc<AtomicUsize>,
+    limit: StreamLimit,
     last_answer: Mutex<Instant>,
 }
 
@@ -178,8 +178,7 @@ impl Client {
             });
             // Past the server's limit hyper would queue the request, and send it at any later time.
             let has_room = |connection: &&Arc<Shared>| {
-                requests(connection)
-                    < connection.streams.load(Ordering::Relaxed).min(STREAMS_PER_CONNECTION)
+                requests(connection) < (connection.limit)().min(STREAMS_PER_CONNECTION)
             };
             if let Some(connection) = shared.iter().find(has_room) {
                 return Ok(Lent::Http2(connection.clone()));
@@ -187,9 +186,9 @@ impl Client {
         }
         match self.endpoint.dial(http2).await? {
             Sender::Http1(sender) => Ok(Lent::Http1(sender)),
-            Sender::Http2(sender, streams) => {
+            Sender::Http2(sender, limit) => {
                 let connection =
-                    Arc::new(Shared { sender, streams, last_answer: Mutex::new(Instant::now()) });
+                    Arc::new(Shared { sender, limit, last_answer: Mutex::new(Instant::now()) });
                 shared.iter_mut().for_each(|shared| shared.push(connection.clone()));
                 Ok(Lent::Http2(connection))
             }

@@ -3,13 +3,14 @@
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+
 use std::time::Duration;
 
 use http::Uri;
 use http::uri::Scheme;
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use parking_lot::Mutex;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -35,10 +36,12 @@ pub struct Endpoint {
     tls: Option<Arc<ClientConfig>>,
 }
 
+/// Tells how many requests an HTTP/2 server takes at once, which it can change at any time.
+pub type StreamLimit = Box<dyn Fn() -> usize + Send + Sync>;
+
 pub enum Sender {
     Http1(http1::SendRequest<Body>),
-    /// With the number of requests that the server takes at once.
-    Http2(http2::SendRequest<Body>, Arc<AtomicUsize>),
+    Http2(http2::SendRequest<Body>, StreamLimit),
 }
 
 impl Endpoint {
@@ -82,19 +85,28 @@ where
 {
     let stream = TokioIo::new(stream);
     if http2 {
-        let (sender, mut connection) = http2::Builder::new(TokioExecutor::new())
+        let (sender, connection) = http2::Builder::new(TokioExecutor::new())
+            .initial_max_send_streams(0)
             .timer(TokioTimer::new())
             .keep_alive_interval(HTTP2_PING)
             .max_header_list_size(MAX_ANSWER_HEAD as u32)
             .handshake(stream)
             .await?;
-        let streams = Arc::new(AtomicUsize::new(connection.current_max_send_streams()));
-        let announced = streams.clone();
-        tokio::spawn(poll_fn(move |cx| {
-            announced.store(connection.current_max_send_streams(), Ordering::Relaxed);
-            Pin::new(&mut connection).poll(cx)
-        }));
-        return Ok(Sender::Http2(sender, streams));
+        let connection = Arc::new(Mutex::new(connection));
+        // Weak, because only dropping the connection tells its sender that it has closed.
+        let watched = Arc::downgrade(&connection);
+        tokio::spawn(poll_fn(move |cx| Pin::new(&mut *connection.lock()).poll(cx)));
+        let limit: StreamLimit = Box::new(move || {
+            watched.upgrade().map_or(0, |open| open.lock().current_max_send_streams())
+        });
+        // Until its settings come, the server has not shown that it speaks HTTP/2 at all.
+        while limit() == 0 {
+            if sender.is_closed() {
+                return Err("the server does not speak HTTP/2".into());
+            }
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+        return Ok(Sender::Http2(sender, limit));
     }
     let (sender, connection) = http1::Builder::new()
         .max_headers(MAX_ANSWER_HEADERS)

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
-use futures_util::FutureExt;
-use http::{HeaderValue, Request, Response};
+
+use http::{HeaderValue, Request, Response, StatusCode};
 use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
@@ -23,7 +23,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::body::Body;
+use super::body::{self, Body};
 use super::linger::Lingering;
 use super::watchdog::{Activity, Silence};
 use crate::rules::headers::is_event_stream;
@@ -178,10 +178,19 @@ impl<H: Handler> Server<H> {
         let (peer, activity) = (Arc::new(peer), Arc::new(Activity::default()));
         let service = service_fn(|request| {
             let watched = activity.begin();
-            self.handler.clone().handle(request, peer.clone()).map(|response| {
+            let (handler, peer) = (self.handler.clone(), peer.clone());
+            async move {
+                let response = match head_size(&request) {
+                    ..=MAX_HEAD => handler.handle(request, peer).await,
+                    _ => body::typed(
+                        StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
+                        "text/plain",
+                        String::new(),
+                    ),
+                };
                 let endless = is_event_stream(response.headers());
                 Ok::<_, Infallible>(response.map(|body| watched.carrying(body, endless)))
-            })
+            }
         });
 
         let mut builder = auto::Builder::new(TokioExecutor::new());
@@ -218,4 +227,15 @@ impl<H: Handler> Server<H> {
             () = only_endless => None,
         }
     }
+}
+
+/// hyper checks its own limit only between reads, so a head somewhat over it can get through.
+fn head_size(request: &Request<Incoming>) -> usize {
+    let target = request.uri().path_and_query().map_or(0, |target| target.as_str().len());
+    target
+        + request
+            .headers()
+            .iter()
+            .map(|(name, value)| name.as_str().len() + value.len())
+            .sum::<usize>()
 }

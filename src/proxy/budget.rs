@@ -186,10 +186,11 @@ impl Buffer {
 
     fn capacity_for(&self, chunk: &[u8]) -> Option<usize> {
         let needed = Some(self.bytes.len() + chunk.len()).filter(|&needed| needed <= self.most)?;
-        Some(if needed <= self.bytes.capacity() {
-            self.bytes.capacity()
-        } else {
-            self.most.min(4 * needed)
+        Some(match self.bytes.capacity() {
+            enough if needed <= enough => enough,
+            // A last step that is small would copy nearly the whole body for little.
+            _ if 8 * needed >= self.most => self.most,
+            _ => 4 * needed,
         })
     }
 

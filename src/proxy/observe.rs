@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use http::{Response, header, request, response};
-use http_body_util::BodyExt;
+
 use hyper::body::Incoming;
 use tokio::sync::oneshot;
-use tokio::time::{timeout, timeout_at};
+use tokio::time::timeout_at;
 
 use super::exchange::Fate;
 use super::head::make_storable;
@@ -50,15 +50,7 @@ impl Proxy {
                 };
             let (body, copy) = tee(Body::stream(body), policy.max_stored_response, &self.budget);
             let _ = tell.send(Ok((head.clone(), copy)));
-            // A client that gave up is the one that will retry, so its result is still wanted.
-            if let Some(mut unwanted) =
-                reply.send(Outcome::Passed, Response::from_parts(head, body))
-            {
-                let _ = timeout(policy.timeout, async {
-                    while let Some(Ok(_)) = unwanted.frame().await {}
-                })
-                .await;
-            }
+            reply.send(Outcome::Passed, Response::from_parts(head, body));
         };
         let shadow = async {
             let outcome = self.shadow(&route, observed_head, copy, overheard, &mut report).await;
@@ -73,7 +65,7 @@ impl Proxy {
         route: &Arc<Route>,
         head: request::Parts,
         copy: oneshot::Receiver<Copied>,
-        mut overheard: oneshot::Receiver<Overheard>,
+        overheard: oneshot::Receiver<Overheard>,
         report: &mut Report,
     ) -> Result<Outcome, Refusal> {
         let body = async {
@@ -81,11 +73,7 @@ impl Proxy {
                 Ok(Copied::Whole(body)) => Ok(body),
                 Ok(Copied::TooLarge) => Err(Refusal::RequestTooLarge),
                 Ok(Copied::NoRoom) => Err(Refusal::Overloaded),
-                Err(_) => Err((&mut overheard)
-                    .await
-                    .ok()
-                    .and_then(Result::err)
-                    .unwrap_or(Refusal::RequestInvalid)),
+                Err(_) => Err(Refusal::RequestInvalid),
             }
         };
         let write = self.take_in(route, head, body, report).await?;

@@ -178,9 +178,10 @@ impl Reply {
         Reply { report, client: Some(client) }
     }
 
-    /// Gives the response back if the client has gone.
-    pub fn send(&mut self, outcome: Outcome, response: Response<Body>) -> Option<Response<Body>> {
-        self.client.take()?.send(self.report.finish(outcome, response)).err()
+    pub fn send(&mut self, outcome: Outcome, response: Response<Body>) {
+        if let Some(client) = self.client.take() {
+            let _ = client.send(self.report.finish(outcome, response));
+        }
     }
 
     pub fn refuse(&mut self, refusal: Refusal) {

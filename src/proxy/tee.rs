@@ -1,5 +1,6 @@
 //! Copying a body as it streams past, without ever holding it up.
 
+use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -18,12 +19,16 @@ pub enum Copied {
     NoRoom,
 }
 
-/// The receiver fails if the body breaks off, or is dropped before its end.
+/// The receiver fails if the body breaks off. If the body is dropped early, the rest of it is still
+/// read, for as long as the receiver is kept: a client that gave up is the one that will retry.
 pub fn tee(body: Body, limit: usize, budget: &Arc<Budget>) -> (Body, oneshot::Receiver<Copied>) {
     let (sender, receiver) = oneshot::channel();
     match Buffer::new(budget, &body, limit) {
         Some(buffer) if !body.is_end_stream() => {
-            return (Body::stream(Tee { body, copy: Some((buffer, sender)) }), receiver);
+            return (
+                Body::stream(Tee { body, copy: Some((buffer, sender)), abandoned: false }),
+                receiver,
+            );
         }
         Some(_) => drop(sender.send(Copied::Whole(Bytes::new()))),
         None => drop(sender.send(Copied::TooLarge)),
@@ -34,6 +39,28 @@ pub fn tee(body: Body, limit: usize, budget: &Arc<Budget>) -> (Body, oneshot::Re
 struct Tee {
     body: Body,
     copy: Option<(Buffer, oneshot::Sender<Copied>)>,
+    /// Whether it is already being read for the copy's sake alone.
+    abandoned: bool,
+}
+
+impl Drop for Tee {
+    fn drop(&mut self) {
+        let Some(copy) = self.copy.take().filter(|_| !self.abandoned) else { return };
+        let mut rest = Tee {
+            body: std::mem::replace(&mut self.body, Body::empty()),
+            copy: Some(copy),
+            abandoned: true,
+        };
+        // There is no runtime to spawn on while the process is exiting.
+        let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
+        runtime.spawn(poll_fn(move |cx| {
+            while rest.copy.as_mut().is_some_and(|(_, sender)| sender.poll_closed(cx).is_pending())
+            {
+                ready!(Pin::new(&mut rest).poll_frame(cx));
+            }
+            Poll::Ready(())
+        }));
+    }
 }
 
 impl hyper::body::Body for Tee {
@@ -44,7 +71,9 @@ impl hyper::body::Body for Tee {
         let frame = ready!(Pin::new(&mut self.body).poll_frame(cx))
             .transpose()
             .inspect_err(|_| self.copy = None)?;
-        if let Some((mut buffer, sender)) = self.copy.take() {
+        if let Some((mut buffer, sender)) =
+            self.copy.take().filter(|(_, sender)| !sender.is_closed())
+        {
             let chunk =
                 frame.as_ref().and_then(|frame| frame.data_ref()).map_or(&[][..], |chunk| chunk);
             match buffer.cost(chunk) {

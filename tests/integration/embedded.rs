@@ -1,0 +1,103 @@
+//! What is particular to the embedded store.
+
+use std::path::Path;
+
+use futures_util::future::join_all;
+use rlimit::{Resource, prlimit};
+
+use crate::rig::redis::SECRET;
+use crate::rig::{Proxy, Stack, Upstream, assert_contains, until};
+
+#[tokio::test]
+async fn everything_acknowledged_survives_kill_9() {
+    let mut stack = Stack::embedded("").await;
+    let calls: Vec<_> = (0..200).map(|_| stack.pay()).collect();
+    let firsts = join_all(calls.iter().map(|call| call.send())).await;
+    stack.proxy.restart("").await;
+    for (call, first) in calls.iter().zip(&firsts) {
+        call.send().await.replays(first);
+    }
+    assert_eq!(stack.api.executions(), 200);
+}
+
+#[tokio::test]
+async fn a_second_process_on_the_folder_is_refused() {
+    let stack = Stack::embedded("").await;
+    let same = format!("store.path = '{}'", stack.file("onceward-data").display());
+    assert_contains(
+        &Proxy::refused(&[&stack.api.config(), &same]).await,
+        &["another process", "--redis"],
+    );
+    stack.pay().send().await.fresh(201);
+}
+
+#[tokio::test]
+async fn another_secret_is_refused_until_it_is_rotated_in() {
+    let mut stack = Stack::embedded("").await;
+    let pay = stack.pay();
+    let first = pay.send().await.fresh(201);
+    let own = std::fs::read_to_string(stack.file("onceward-data/secret")).unwrap();
+    stack.proxy.respawn(&format!("secret = '{SECRET}'"));
+    assert!(!stack.proxy.process.exited().await.success());
+    assert_contains(&stack.process.output(), &["another secret", "new,old"]);
+    stack.proxy.restart(&format!("secret = '{SECRET}, {}'", own.trim())).await;
+    pay.send().await.replays(&first);
+}
+
+fn rows(folder: &Path) -> [usize; 3] {
+    let database = fjall::Database::builder(folder.join("records")).open().unwrap();
+    ["records", "expiries", "listed"]
+        .map(|name| database.keyspace(name, Default::default).unwrap().len().unwrap())
+}
+
+#[tokio::test]
+async fn expired_records_are_reclaimed() {
+    let mut stack =
+        Stack::embedded("[[route]]\nname = 'brief'\npath = '/brief'\nttl = '200ms'").await;
+    let kept = stack.pay();
+    kept.send().await.fresh(201);
+    for _ in 0..20 {
+        stack.pay().to("POST", "/brief").send().await.fresh(201);
+    }
+    until("the sweep", async || {
+        stack.proxy.process.kill();
+        let left = rows(&stack.file("onceward-data"));
+        stack.proxy.restart("").await;
+        left == [1, 1, 0]
+    })
+    .await;
+    kept.send().await.replayed(201);
+}
+
+/// A limit on file size makes every write fail as on a full disk, and needs no privilege.
+#[tokio::test]
+async fn a_full_disk_fails_closed_loses_nothing_and_mends_without_a_restart() {
+    let api = Upstream::start().await;
+    let mut proxy =
+        Proxy::spawn(&["sh", "-c", r#"trap "" XFSZ; exec "$@""#, "sh"], &[&api.config()]);
+    proxy.ready().await;
+    let room = |bytes| {
+        prlimit(proxy.process.id() as i32, Resource::FSIZE, Some((bytes, rlimit::INFINITY)), None)
+            .unwrap()
+    };
+    let (before, during, refused) = (proxy.pay(), proxy.pay(), proxy.pay());
+    let first = before.send().await.fresh(201);
+    let under_way = during.with("do-hold", "1").begin();
+    api.has_executed(2).await;
+
+    room(0);
+    refused.send().await.refused(503, "idempotency_unavailable");
+    api.release();
+    let second = under_way.await.unwrap().unwrap().fresh(201);
+    proxy.pay().send().await.refused(503, "idempotency_unavailable");
+    before.send().await.replays(&first);
+    assert_eq!((api.executions(), proxy.metric("onceward_store_up").await), (2, 0.0));
+
+    room(rlimit::INFINITY);
+    proxy.reaches("onceward_unsaved_results", 0.0).await;
+    proxy.restart("").await;
+    before.send().await.replays(&first);
+    during.send().await.replays(&second);
+    refused.send().await.fresh(201);
+    assert_eq!(api.executions(), 3);
+}

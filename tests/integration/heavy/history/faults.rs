@@ -1,0 +1,120 @@
+//! The fault driver. One lane hits the proxies while another hits Redis.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use rand::RngExt;
+use rand::rngs::StdRng;
+use rand::seq::SliceRandom;
+use tokio::time::sleep;
+
+use super::GIVE_UP;
+use super::checker::{Fault, Kind};
+use super::traffic::Traffic;
+use crate::rig::relay::Weather;
+use crate::rig::topology::{Shape, Topology};
+use crate::rig::{Proxy, until};
+
+async fn pause(rng: &mut StdRng, millis: std::ops::Range<u64>) {
+    sleep(Duration::from_millis(rng.random_range(millis))).await;
+}
+
+pub async fn on_proxies(
+    proxies: &mut [Proxy],
+    mut rng: StdRng,
+    traffic: &Traffic,
+    enough: impl Fn() -> bool,
+) -> Vec<Fault> {
+    let mut faults = Vec::new();
+    for kind in [Kind::KillProxy, Kind::PauseProxy].into_iter().cycle() {
+        if faults.len() >= 2 && enough() {
+            break;
+        }
+        pause(&mut rng, 300..1200).await;
+        let (which, start) = (rng.random_range(0..proxies.len()), Instant::now());
+        let proxy = &mut proxies[which];
+        if kind == Kind::KillProxy {
+            proxy.respawn("");
+            faults.push(Fault { kind, proxy: Some(which), start, end: Instant::now() });
+            proxy.ready().await;
+        } else {
+            proxy.process.signal("STOP");
+            // Sometimes past the deadlines of all its claims.
+            let longest =
+                if rng.random_ratio(1, 6) { GIVE_UP.as_millis() as u64 + 2000 } else { 1500 };
+            pause(&mut rng, longest - 1400..longest).await;
+            proxy.process.signal("CONT");
+            faults.push(Fault { kind, proxy: Some(which), start, end: Instant::now() });
+        }
+        traffic.driven.fetch_add(1, Relaxed);
+    }
+    faults
+}
+
+/// Each fault waits for replication to mend first. Losing a primary and its only replica together
+/// loses acknowledged writes, which is outside the promise.
+pub async fn on_redis(
+    redis: &mut Topology,
+    mut rng: StdRng,
+    traffic: &Traffic,
+    enough: impl Fn() -> bool,
+) -> Vec<Fault> {
+    let mut kinds = vec![
+        Kind::Delay,
+        Kind::BlackHole,
+        Kind::LoseReplies,
+        Kind::Withhold,
+        Kind::Duplicate,
+        Kind::CutConnections,
+        Kind::RestartRedis,
+    ];
+    kinds.extend((redis.shape != Shape::Standalone).then_some(Kind::Failover));
+    let mut faults = Vec::new();
+    while faults.is_empty() || !enough() {
+        kinds.shuffle(&mut rng);
+        for &kind in &kinds {
+            pause(&mut rng, 800..2000).await;
+            let (pair, start) = (rng.random_range(0..redis.pairs()), Instant::now());
+            strike(redis, pair, kind, &mut rng).await;
+            redis.settled().await;
+            faults.push(Fault { kind, proxy: None, start, end: Instant::now() });
+            traffic.driven.fetch_add(1, Relaxed);
+        }
+    }
+    faults
+}
+
+/// Returns only once the fault is known to have hit.
+async fn strike(redis: &mut Topology, pair: usize, kind: Kind, rng: &mut StdRng) {
+    let primary = redis.primary(pair).await;
+    let node = &mut redis.nodes[primary];
+    let weather = match kind {
+        Kind::Delay => Weather::Delay(Duration::from_millis(rng.random_range(20..300))),
+        Kind::BlackHole => Weather::BlackHole,
+        Kind::LoseReplies => Weather::LoseReplies,
+        Kind::Withhold => Weather::Withhold,
+        Kind::Duplicate => Weather::Duplicate,
+        Kind::CutConnections => {
+            let before = node.redis.ask::<String>("CLIENT LIST TYPE normal").await;
+            assert!(before.lines().count() > 1);
+            return node.relay.cut_connections();
+        }
+        Kind::RestartRedis => return node.redis.restart().await,
+        _ => {
+            let dead = redis.kill_primary(pair).await;
+            return redis.nodes[dead].redis.restart().await;
+        }
+    };
+    // The weather must meet a write, which it cannot while the proxies are still reconnecting.
+    let (relay, hits) = (&node.relay, node.relay.hits());
+    until("the fault to hit", async || {
+        relay.set(weather);
+        pause(rng, 100..900).await;
+        relay.set(Weather::Clear);
+        let hit = relay.hits() > hits;
+        pause(rng, if hit { 0..1500 } else { 2000..3000 }).await;
+        hit
+    })
+    .await;
+    relay.deliver().await;
+}

@@ -1,0 +1,129 @@
+//! The history test: retrying clients, three proxies and a real Redis, under seeded faults.
+//!
+//! The seed fixes which faults come in which order; their timing against the traffic is the
+//! machine's. `HISTORY_SEED`, `HISTORY_REQUESTS` and `HISTORY_FAULTS` make a longer run.
+
+mod checker;
+mod faults;
+mod traffic;
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use futures_util::{StreamExt, stream};
+use rand::SeedableRng;
+use rand::rngs::StdRng;
+
+use self::checker::{Ending, History, Kind};
+use self::traffic::Traffic;
+use super::scale;
+use crate::rig::topology::{Shape, Topology};
+use crate::rig::{Proxy, Upstream};
+
+const TIMEOUT: Duration = Duration::from_secs(1);
+const GIVE_UP: Duration = Duration::from_secs(4);
+const CLIENTS: u64 = 48;
+
+async fn run(shape: Shape) {
+    let seed = scale("HISTORY_SEED", 1);
+    let (api, mut redis) = (Upstream::start().await, Topology::start(shape).await);
+    let settings = format!(
+        "log.requests = false\nstore.timeout = '1s'\ndefaults = {{ timeout = '{TIMEOUT:?}', give_up = '{GIVE_UP:?}' }}"
+    );
+    let min_replicas = format!("store.min_replicas = {}", u8::from(shape != Shape::Standalone));
+    let first = Proxy::start(&[&api.config(), &redis.config(), &settings, &min_replicas]).await;
+    let mut proxies = [first.replica().await, first.replica().await, first];
+
+    let traffic = Arc::new(Traffic::new(proxies.each_ref().map(|proxy| proxy.port), &api));
+    let clients = join_all((0..CLIENTS).map(|client| {
+        tokio::spawn(traffic.clone().client(StdRng::seed_from_u64(seed << 16 | client)))
+    }));
+    let (requests, wanted) = (scale("HISTORY_REQUESTS", 5000), scale("HISTORY_FAULTS", 20));
+    let enough = || {
+        api.forget();
+        traffic.requests.load(Relaxed) >= requests && traffic.driven.load(Relaxed) >= wanted
+    };
+    let (mut faults, on_redis) = tokio::join!(
+        faults::on_proxies(&mut proxies, StdRng::seed_from_u64(seed), &traffic, enough),
+        faults::on_redis(&mut redis, StdRng::seed_from_u64(!seed), &traffic, enough),
+    );
+    faults.extend(on_redis);
+
+    traffic.stop.store(true, Relaxed);
+    let mut operations: Vec<_> = clients.await.into_iter().flat_map(Result::unwrap).collect();
+    for proxy in &proxies {
+        proxy.reaches("onceward_unsaved_results", 0.0).await;
+        proxy.reaches("onceward_store_up", 1.0).await;
+    }
+    // Every claim has a deadline, and the last of them must pass before the list is complete.
+    tokio::time::sleep(GIVE_UP).await;
+    let name = |record: &serde_json::Value| {
+        format!("{} {}", record["merchant"].as_str().unwrap(), record["key"].as_str().unwrap())
+    };
+    let listed: HashSet<_> = proxies[0].unknowns().await.iter().map(name).collect();
+    stream::iter(&mut operations)
+        .for_each_concurrent(32, |operation| traffic.probe(operation))
+        .await;
+
+    let history =
+        History { operations, faults, listed, executions: traffic.executions.lock().clone() };
+    report(shape, &history, traffic.requests.load(Relaxed));
+    let violations = history.violations();
+    assert!(
+        violations.is_empty(),
+        "seed {seed}: {} violations, such as:\n{:#?}",
+        violations.len(),
+        &violations[..violations.len().min(5)]
+    );
+}
+
+fn report(shape: Shape, history: &History, requests: u64) {
+    let mut fired = BTreeMap::new();
+    let hang_ups = history
+        .operations
+        .iter()
+        .flat_map(|operation| vec![Kind::ClientHangUp; operation.hang_ups]);
+    let on_upstream = history.executions.values().flatten().filter_map(|(_, fault)| *fault);
+    for kind in history.faults.iter().map(|fault| fault.kind).chain(hang_ups).chain(on_upstream) {
+        *fired.entry(kind).or_insert(0) += 1;
+    }
+    let ended =
+        |ending| history.operations.iter().filter(|operation| operation.ending == ending).count();
+    let twice = history.executions.values().filter(|executions| executions.len() > 1).count();
+    println!(
+        "{shape:?}: {requests} requests, {} keys ({} completed, {} free, {} unknown), {twice} double executions\n\
+         {} faults on processes and links; all faults: {fired:?}",
+        history.operations.len(),
+        ended(Ending::Completed),
+        ended(Ending::Free),
+        ended(Ending::Unknown),
+        history.faults.len(),
+    );
+    for kind in
+        Kind::ALL.into_iter().filter(|kind| *kind != Kind::Failover || shape != Shape::Standalone)
+    {
+        assert!(fired.contains_key(&kind), "{kind:?} never fired");
+    }
+    assert!(
+        ended(Ending::Completed) > history.operations.len() / 2,
+        "too little got through to prove anything"
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn standalone() {
+    run(Shape::Standalone).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn sentinel() {
+    run(Shape::Sentinel).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn cluster() {
+    run(Shape::Cluster).await;
+}

@@ -1,0 +1,184 @@
+//! Mending records: the admin API, `onceward keys`, and `reconcile_url`.
+
+use serde_json::{Value, json};
+
+use crate::rig::{Call, Stack, assert_contains, found, until};
+
+const UNKNOWN: &str = "idempotency_outcome_unknown";
+const BRIEF: &str = "[defaults]\ntimeout = '2s'\ngive_up = '2s'";
+const TOKEN: &str = "admin.token = 'a-token-for-these-tests'";
+
+async fn strand(stack: &Stack) -> Call {
+    let pay = stack.pay();
+    pay.with("do-drop", "1").send().await.refused(504, UNKNOWN);
+    pay
+}
+
+async fn reference(stack: &Stack, pay: &Call) -> String {
+    stack.record(pay).await["ref"].as_str().unwrap().to_owned()
+}
+
+on_both_stores! {
+    async fn a_payment_stranded_by_a_crash_is_counted_found_resolved_and_replayed(store) {
+        let mut stack = Stack::start(store, BRIEF).await;
+        assert_eq!(stack.metric("onceward_unknown_records").await, 0.0);
+        let pay = stack.pay();
+        let _cut_off = pay.with("do-hold", "1").begin();
+        stack.api.has_executed(1).await;
+        stack.proxy.restart("").await;
+        stack.reaches("onceward_unknown_records", 1.0).await;
+
+        let [listed] = &stack.unknowns().await[..] else { panic!("one unknown") };
+        let fields = ["merchant", "key", "method", "path", "operation_id"].map(|field| listed[field].as_str().unwrap());
+        assert_eq!(fields, ["acme", pay.key(), "POST", "/v1/payouts", stack.api.last().operation()]);
+        std::fs::write(stack.file("result.json"), r#"{"id":"po_1"}"#).unwrap();
+        let resolve = ["keys", "resolve", listed["ref"].as_str().unwrap(), "--status", "201", "--body-file", "result.json", "--header", "Location: /po_1", "--header", "Content-Length: 1"];
+        stack.command(&resolve).await.fails_saying(&["--reason"]);
+        stack.command(&[&resolve[..], &["--reason", "in the ledger"]].concat()).await.ok();
+
+        let replay = pay.send().await.replayed(201);
+        assert_eq!((replay.json(), replay.header("location"), replay.header("content-type")), (json!({ "id": "po_1" }), Some("/po_1"), Some("application/json")));
+        let audit = stack.logged("message", "audit").await;
+        assert_eq!([&audit["action"], &audit["reason"], &audit["key"], &audit["ref"]], [&json!("resolve"), &json!("in the ledger"), &json!(pay.key()), &listed["ref"]]);
+        stack.command(&[&resolve[..], &["--reason", "again"]].concat()).await.fails_saying(&["has changed"]);
+        stack.reaches("onceward_unknown_records", 0.0).await;
+        assert_eq!(stack.api.executions(), 1);
+    }
+
+    async fn an_unknown_is_released_only_after_its_deadline(store) {
+        let stack = Stack::start(store, BRIEF).await;
+        let pay = strand(&stack).await;
+        let early = reference(&stack, &pay).await;
+        stack.command(&["keys", "release", &early, "--force", "--reason", "r"]).await.fails_saying(&["until its deadline"]);
+        let other = reference(&stack, &strand(&stack).await).await;
+        found("the deadline", async || stack.command(&["keys", "release", &other, "--reason", "r"]).await.success.then_some(())).await;
+
+        let partly = stack.command(&["keys", "release", &other, &early, "--reason", "r", "--json"]).await;
+        assert_eq!(serde_json::from_str::<Value>(&partly.stdout).unwrap()[0]["state"], "released");
+        partly.fails_saying(&[&format!("{other} was not released")]);
+        assert!(stack.unknowns().await.is_empty());
+        pay.send().await.fresh(201);
+        assert_ne!(stack.api.last().operation(), stack.api.seen()[0].operation());
+    }
+
+    async fn force_frees_a_stored_failure_but_never_a_success(store) {
+        let stack = Stack::start(store, "").await;
+        let (failed, paid) = (stack.pay(), stack.pay());
+        failed.answered(500, "{}").send().await.fresh(500);
+        paid.send().await.fresh(201);
+        let (failure, success) = (reference(&stack, &failed).await, reference(&stack, &paid).await);
+        stack.command(&["keys", "release", &failure, "--reason", "r"]).await.fails_saying(&["--force"]);
+        stack.command(&["keys", "release", &success, "--force", "--reason", "r"]).await.fails_saying(&["successful"]);
+        stack.command(&["keys", "resolve", &success, "--status", "200", "--reason", "r"]).await.fails_saying(&["only an unknown"]);
+        stack.command(&["keys", "release", &failure, "--force", "--reason", "r"]).await.ok();
+        failed.send().await.fresh(201);
+        paid.send().await.replayed(201);
+    }
+
+    async fn show_hides_the_body_unless_asked_and_erase_drops_it_for_good(store) {
+        let stack = Stack::start(store, "").await;
+        let pay = stack.pay();
+        pay.answered(200, r#"{"iban":"XX00"}"#).send().await.fresh(200);
+        let show = ["keys", "show", "--merchant", "acme", "--key", &pay.key().to_uppercase()];
+        let with_body = [&show[..], &["--body"]].concat();
+        assert!(!stack.command(&show).await.ok().contains("XX00"));
+        assert_contains(&stack.command(&with_body).await.ok(), &["completed", r#"{"iban":"XX00"}"#]);
+
+        let before = stack.record(&pay).await;
+        let after = stack.command(&["keys", "erase", before["ref"].as_str().unwrap(), "--reason", "r", "--json"]).await.json();
+        assert_eq!(after["held_until"], before["held_until"]);
+        assert!(!stack.command(&with_body).await.ok().contains("XX00"));
+        pay.send().await.refused(502, "idempotency_result_unavailable");
+        assert_eq!(stack.api.executions(), 1);
+        stack.command(&["keys", "show", "--merchant", "globex", "--key", pay.key()]).await.fails_saying(&["no record"]);
+    }
+
+    async fn the_list_is_oldest_first_and_comes_in_pages(store) {
+        let stack = Stack::start(store, TOKEN).await;
+        let mut keys = Vec::new();
+        for _ in 0..7 {
+            keys.push(json!(strand(&stack).await.key()));
+            tokio::time::sleep(std::time::Duration::from_millis(2)).await;
+        }
+        let _under_way = stack.pay().with("do-hold", "1").begin();
+        stack.api.has_executed(8).await;
+        let keys_of = |records: &[Value]| records.iter().map(|record| record["key"].clone()).collect::<Vec<_>>();
+        assert_eq!(keys_of(&stack.unknowns().await), keys);
+
+        let first = stack.command(&["keys", "list", "--limit", "3", "--json"]).await;
+        let cursor = first.stderr.split_whitespace().last().unwrap().to_owned();
+        assert_eq!(keys_of(first.json().as_array().unwrap()), keys[..3]);
+        let rest = stack.admin(&format!("/keys?limit=4&after={cursor}")).with("authorization", "Bearer a-token-for-these-tests").send().await.json();
+        assert_eq!((keys_of(rest["records"].as_array().unwrap()), &rest["next"]), (keys[3..].to_vec(), &Value::Null));
+    }
+
+    async fn reconciling_stores_an_executed_write_and_reruns_one_that_never_will(store) {
+        let stack = Stack::start(store, &format!("{BRIEF}\nreconcile_url = '@API@/reconcile?v=1'")).await;
+        let verdict = |header: &'static str| stack.api.script("/reconcile", move |_| vec![("do-header", header.into()), ("do-status", "404".into())]);
+        verdict("x-nothing: 1");
+        let [paid, lost] = [(); 2].map(|()| stack.pay().with("authorization", "token"));
+        for pay in [&paid, &lost] {
+            pay.with("do-drop", "1").send().await.refused(504, UNKNOWN);
+            pay.send().await.refused(504, UNKNOWN);
+        }
+        assert_eq!(stack.api.reads(), 0, "not before the deadline");
+        until("a question", async || {
+            lost.send().await.refused(504, UNKNOWN);
+            stack.api.reads() > 0
+        })
+        .await;
+        let (asked, original) = (stack.api.last(), &stack.api.seen()[1]);
+        assert_eq!((asked.target.as_str(), asked.operation()), ("/reconcile?v=1", original.operation()));
+        assert_eq!(["authorization", "x-merchant-id", "x-idempotency-key"].map(|name| asked.header(name)), [Some("token"), Some("acme"), None]);
+
+        verdict("idempotency-outcome: executed");
+        paid.with("authorization", "stranger").send().await.refused(504, UNKNOWN);
+        paid.body("{}").send().await.refused(409, "idempotency_key_reused");
+        let result = paid.send().await.replayed(404);
+        verdict("idempotency-outcome: not-executed");
+        paid.send().await.replays(&result);
+
+        let retries = futures_util::future::join_all((0..10).map(|_| lost.begin())).await;
+        assert!(retries.into_iter().any(|got| got.unwrap().unwrap().status == 201));
+        assert_eq!(stack.api.executions(), 3);
+        assert!(stack.unknowns().await.is_empty());
+    }
+}
+
+#[tokio::test]
+async fn the_keys_api_needs_its_token_and_is_not_on_the_public_port() {
+    let stack = Stack::embedded(TOKEN).await;
+    for authorization in
+        ["", "Bearer", "Bearer a-token-for-these-test", "Basic a-token-for-these-tests"]
+    {
+        stack.admin("/keys").with("authorization", authorization).send().await.fresh(401);
+    }
+    let admin = stack.admin("/keys").with("authorization", "bearer a-token-for-these-tests");
+    admin.send().await.fresh(200);
+    admin.to("GET", "/keys?limit=0").send().await.fresh(400);
+    let release = admin
+        .to("POST", &format!("/keys/{}/release", reference(&stack, &strand(&stack).await).await));
+    assert_contains(&release.body(r#"{"reason":" "}"#).send().await.fresh(400).text(), &["reason"]);
+    admin.via(stack.port).send().await.fresh(201);
+}
+
+#[tokio::test]
+async fn callers_text_cannot_drive_the_terminal_or_forge_a_log_line() {
+    let stack = Stack::embedded("log.format = 'text'").await;
+    let merchant = "a\u{9b}31m\u{202e}\" outcome=replayed";
+    stack
+        .pay()
+        .with("x-merchant-id", merchant)
+        .with("do-drop", "1")
+        .send()
+        .await
+        .refused(504, UNKNOWN);
+    assert_eq!(stack.unknowns().await[0]["merchant"], merchant);
+    until("the log line", async || stack.process.output().contains("outcome=outcome_unknown"))
+        .await;
+    assert_contains(
+        &stack.process.output(),
+        &[r#"merchant="a\u{9b}31m\u{202e}\" outcome=replayed""#],
+    );
+    assert!(stack.command(&["keys", "list"]).await.ok().is_ascii());
+}

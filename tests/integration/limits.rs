@@ -1,0 +1,134 @@
+//! Each limit refuses quickly, before any claim.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+
+use crate::rig::{Stack, assert_contains, until};
+
+#[tokio::test]
+async fn a_body_over_the_limit_is_refused_however_it_is_framed() {
+    let stack = Stack::embedded("").await;
+    let (pay, limit) = (stack.pay(), 10 << 20);
+    for framing in [pay.clone(), pay.with("transfer-encoding", "chunked")] {
+        framing.body(vec![b'x'; limit + 1]).send().await.refused(413, "request_too_large");
+    }
+    // As most clients do, this one reads only after it has sent everything.
+    let mut wire = pay.with("content-length", &(2 * limit).to_string()).open().await;
+    wire.write(vec![b'x'; 2 * limit]).await;
+    assert_contains(&wire.head().await, &["413"]);
+
+    pay.body(vec![b'x'; limit]).send().await.fresh(201);
+    assert_eq!((stack.api.executions(), stack.api.last().body.len()), (1, limit));
+    stack.reaches("onceward_buffered_bytes", 0.0).await;
+}
+
+#[tokio::test]
+async fn too_many_or_too_long_headers_are_refused() {
+    let stack = Stack::embedded("").await;
+    let pay = stack.pay();
+    let many =
+        |count| (0..count).fold(pay.clone(), |call, index| call.also(&format!("x-{index}"), "1"));
+    for call in [many(101), pay.with("x-long", &"x".repeat(66_000))] {
+        assert_contains(&call.open().await.head().await, &["HTTP/1.1 431"]);
+    }
+    many(90).with("x-long", &"x".repeat(60_000)).send().await.fresh(201);
+}
+
+#[tokio::test]
+async fn slow_uploads_slow_heads_and_idle_connections_are_cut_off() {
+    let stack = Stack::embedded("client_timeout = '400ms'\nkeep_alive = '800ms'").await;
+    let pay = stack.pay();
+    let mut trickle = pay.with("content-length", "1000").open().await;
+    while stack.metric("onceward_requests_total{request_timeout}").await == 0.0 {
+        trickle.write(" ").await;
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+    assert_contains(&trickle.head().await, &["408", "request_timeout"]);
+    pay.with("do-sleep", "1500").send().await.fresh(201);
+
+    let mut silent = crate::rig::client::Wire(
+        tokio::net::TcpStream::connect(("127.0.0.1", stack.port)).await.unwrap(),
+    );
+    let mut second_head = stack.call("GET", "/").open().await;
+    second_head.read_until("}").await;
+    second_head.write("POST / HTTP/1.1\r\nho").await;
+    assert_eq!((silent.drain().await, second_head.drain().await), (0, 0));
+}
+
+#[tokio::test]
+async fn a_reader_that_stops_is_cut_off_and_gives_its_memory_back() {
+    let stack =
+        Stack::embedded("client_timeout = '500ms'\ndefaults.max_stored_response = '32MiB'").await;
+    let pay = stack.pay().body("").with("content-length", "0");
+    let _unread = pay.with("do-size", "16000000").open().await;
+    stack.reaches("onceward_requests_total{executed}", 1.0).await;
+    stack.reaches("onceward_buffered_bytes", 0.0).await;
+    assert_eq!(pay.send().await.replayed(201).body.len(), 16_000_000);
+}
+
+#[tokio::test]
+async fn connections_past_the_limit_are_told_so() {
+    let stack = Stack::embedded("max_connections = 3").await;
+    let pay = stack.pay();
+    let held = join_all((0..3).map(|_| pay.connect())).await;
+    pay.send().await.refused(503, "overloaded");
+    drop(held);
+    pay.past("overloaded").await.fresh(201);
+}
+
+#[tokio::test]
+async fn a_full_budget_refuses_with_the_key_free_and_keeps_room_for_small_writes() {
+    let stack = Stack::embedded("max_buffered = '4MiB'").await;
+    let large = || stack.pay().body(vec![b'x'; 3 << 20]);
+    let mut moving = large().with("content-length", &(3 << 20).to_string()).open().await;
+    moving.write(vec![b'x'; 1600 << 10]).await;
+    until("the budget to fill", async || stack.metric("onceward_buffered_bytes").await > 3e6).await;
+    let refused = large();
+    let keep_moving = async {
+        loop {
+            moving.write([b'x'; 32 * 1024]).await;
+            tokio::time::sleep(Duration::from_millis(60)).await;
+        }
+    };
+    let others = async {
+        stack.pay().send().await.fresh(201);
+        refused.send().await.refused(503, "overloaded");
+    };
+    tokio::select! { () = others => {}, () = keep_moving => {} }
+    drop(moving);
+    refused.past("overloaded").await.fresh(201);
+}
+
+#[tokio::test]
+async fn stalled_uploads_give_way_to_honest_writes() {
+    let stack = Stack::embedded("max_buffered = '8MiB'").await;
+    for (stallers, sent) in [(8, 900_000), (600, 1)] {
+        let mut stalled = Vec::new();
+        for _ in 0..stallers {
+            let mut wire = stack.pay().with("content-length", "1000000").open().await;
+            wire.write(vec![b'x'; sent]).await;
+            stalled.push(wire);
+        }
+        until("the budget to fill", async || stack.metric("onceward_buffered_bytes").await > 3e6)
+            .await;
+        stack.pay().send().await.fresh(201);
+        stack.pay().body(vec![b'x'; 4 << 20]).send().await.fresh(201);
+    }
+}
+
+#[tokio::test]
+async fn results_larger_than_the_whole_budget_take_turns_and_none_is_lost() {
+    let stack = Stack::embedded("max_buffered = '2MiB'").await;
+    let calls: Vec<_> = (0..8)
+        .map(|_| {
+            stack.pay().with("do-size", "1000000").with("do-chunked", "1").with("do-hold", "1")
+        })
+        .collect();
+    let answers = join_all(calls.iter().map(|call| call.begin()));
+    stack.api.has_executed(8).await;
+    stack.api.release();
+    for (call, first) in calls.iter().zip(answers.await) {
+        call.past("overloaded").await.replays(&first.unwrap().unwrap());
+    }
+}

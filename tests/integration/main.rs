@@ -1,0 +1,32 @@
+//! Onceward as its users meet it: the real binary, real sockets and a real Redis.
+
+#[macro_use]
+mod rig;
+
+mod clients;
+mod commands;
+mod config;
+mod crashes;
+mod dialects;
+mod docs;
+mod embedded;
+mod fingerprints;
+mod forwarding;
+mod heavy;
+mod keys;
+mod lifecycle;
+mod limits;
+mod merchants;
+mod monitoring;
+mod observe;
+mod outages;
+mod outcomes;
+mod properties;
+mod protocols;
+mod redis_setups;
+mod routes;
+mod standard;
+mod step_up;
+mod stored_format;
+mod tokens;
+mod ucp;

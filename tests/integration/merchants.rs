@@ -1,0 +1,117 @@
+//! Who may see a result, for the ways of knowing a merchant that need no other service.
+
+use crate::rig::Stack;
+
+const CHANGED: &str = "idempotency_credentials_changed";
+
+#[tokio::test]
+async fn header_and_single_replay_only_to_the_first_credentials() {
+    for merchant in ["merchant.header = 'X-Merchant-Id'", "merchant.from = 'single'"] {
+        let stack = Stack::embedded(merchant).await;
+        for name in [
+            "authorization",
+            "x-firmly-authorization",
+            "x-api-key",
+            "apikey",
+            "x-auth-token",
+            "x-access-token",
+            "cookie",
+        ] {
+            let pay = stack.pay().with(name, "first");
+            let first = pay.send().await.fresh(201);
+            assert!(
+                !pay.with(name, "second")
+                    .send()
+                    .await
+                    .refused(502, CHANGED)
+                    .text()
+                    .contains("execution")
+            );
+            pay.without(name).send().await.refused(502, CHANGED);
+            pay.with(name, "second").body("{}").send().await.refused(409, "idempotency_key_reused");
+            pay.send().await.replays(&first);
+        }
+        assert_eq!(stack.api.executions(), 7);
+    }
+}
+
+#[tokio::test]
+async fn cookies_and_header_order_do_not_count_beside_a_real_credential() {
+    let stack = Stack::embedded("").await;
+    let pay = stack.pay();
+    let first = pay
+        .with("authorization", "a")
+        .with("x-api-key", "b")
+        .with("cookie", "lb=1")
+        .send()
+        .await
+        .fresh(201);
+    pay.with("cookie", "lb=2")
+        .with("x-api-key", "b")
+        .with("authorization", "a")
+        .send()
+        .await
+        .replays(&first);
+}
+
+#[tokio::test]
+async fn the_credential_headers_can_be_chosen() {
+    let stack =
+        Stack::embedded("merchant = { header = 'x-merchant-id', credentials = ['X-Sig-*'] }").await;
+    let pay = stack.pay().with("x-sig-key", "1");
+    let first = pay.send().await.fresh(201);
+    pay.with("authorization", "new").send().await.replays(&first);
+    pay.with("x-sig-key", "2").send().await.refused(502, CHANGED);
+}
+
+#[tokio::test]
+async fn a_missing_or_ambiguous_merchant_is_refused() {
+    let stack = Stack::embedded("").await;
+    let pay = stack.pay();
+    let long = "m".repeat(1025);
+    for call in [
+        pay.without("x-merchant-id"),
+        pay.with("x-merchant-id", " "),
+        pay.also("x-merchant-id", "globex"),
+        pay.with("x-merchant-id", &long),
+    ] {
+        call.send().await.refused(401, "merchant_required");
+    }
+    assert_eq!(stack.api.executions(), 0);
+}
+
+#[tokio::test]
+async fn a_merchant_of_several_headers_cannot_be_forged_by_moving_the_separator() {
+    let stack = Stack::embedded("merchant.header = ['x-platform', 'x-account']").await;
+    let pay = stack.pay();
+    pay.with("x-platform", "a").send().await.refused(401, "merchant_required");
+    pay.with("x-platform", "a/b").with("x-account", "c").send().await.fresh(201);
+    pay.with("x-platform", "a").with("x-account", "b/c").send().await.fresh(201);
+    pay.with("x-platform", "a").with("x-account", "b/c").send().await.replayed(201);
+}
+
+#[tokio::test]
+async fn a_trusted_header_replays_to_new_credentials_but_keeps_the_cookies_back() {
+    let stack =
+        Stack::embedded("merchant = { from = 'trusted-header', header = 'x-merchant-id' }").await;
+    let pay = stack.pay().with("authorization", "first").with("do-header", "set-cookie: session=1");
+    let first = pay.send().await.fresh(201);
+    let renewed = pay.with("authorization", "second").send().await.replayed(201);
+    assert_eq!((renewed.header("set-cookie"), &renewed.body), (None, &first.body));
+    assert_eq!(pay.send().await.header("set-cookie"), Some("session=1"));
+    assert_eq!(stack.api.executions(), 1);
+}
+
+#[tokio::test]
+async fn each_api_key_is_a_merchant() {
+    let stack = Stack::embedded("merchant.from = 'api-key'").await;
+    let pay = stack.pay();
+    pay.send().await.refused(401, "merchant_required");
+    let first = pay.with("x-api-key", "sk_one").send().await.fresh(201);
+    pay.with("x-api-key", "sk_two").send().await.fresh(201);
+    pay.with("x-api-key", "sk_one").with("x-merchant-id", "whoever").send().await.replays(&first);
+    assert!(
+        stack.logged("outcome", "replayed").await["merchant"].as_str().unwrap().starts_with("key-")
+    );
+    assert!(!stack.process.output().contains("sk_one"));
+}

@@ -1,0 +1,69 @@
+//! Observe mode.
+
+use crate::rig::{Stack, Store};
+
+const OBSERVE: &str = "defaults.mode = 'observe'";
+
+async fn observed(stack: &Stack, outcome: &str, count: u32) {
+    stack.reaches(&format!("onceward_observed_total{{{outcome}}}"), count.into()).await;
+}
+
+on_both_stores! {
+    async fn it_refuses_nothing_counts_everything_and_warms_the_store(store) {
+        let stack = Stack::start(store, &format!("{OBSERVE}\ndefaults.max_request_body = '1KiB'")).await;
+        let pay = stack.pay().with("accept-encoding", "gzip");
+        let first = pay.send().await.fresh(201);
+        let seen = stack.api.last();
+        assert_eq!(["accept-encoding", "x-idempotency-key", "onceward-operation-id"].map(|name| seen.header(name)), [Some("gzip"), Some(pay.key()), None]);
+        observed(&stack, "executed", 1).await;
+
+        let others = [
+            (pay.clone(), "replayed"),
+            (pay.body("{}"), "conflict"),
+            (pay.without("x-idempotency-key"), "key_required"),
+            (pay.with("x-idempotency-key", "1"), "key_invalid"),
+            (pay.without("x-merchant-id"), "merchant_required"),
+            (pay.with("authorization", "new"), "credentials_changed"),
+            (pay.body(vec![b' '; 5000]), "request_too_large"),
+        ];
+        for (call, outcome) in &others {
+            call.send().await.fresh(201);
+            observed(&stack, outcome, 1).await;
+        }
+        assert_eq!(stack.metric("onceward_requests_total{passed}").await, 8.0);
+
+        assert!(stack.reload("defaults.mode = 'enforce'").await);
+        pay.send().await.replays(&first);
+        assert_eq!(stack.api.executions(), 8);
+    }
+
+    async fn a_compressed_result_spends_its_key_and_a_departed_clients_result_is_kept(store) {
+        let stack = Stack::start(store, OBSERVE).await;
+        let (compressed, abandoned) = (stack.pay().with("do-header", "content-encoding: gzip"), stack.pay());
+        compressed.send().await.fresh(201);
+        let mut wire = abandoned.with("do-hold", "1").with("content-length", "14").open().await;
+        wire.write(r#"{"amount":100}"#).await;
+        stack.api.has_executed(2).await;
+        drop(wire);
+        stack.api.release();
+        observed(&stack, "executed", 2).await;
+
+        assert!(stack.reload("defaults.mode = 'enforce'").await);
+        compressed.send().await.refused(502, "idempotency_result_unavailable");
+        abandoned.send().await.replayed(201);
+        assert_eq!(stack.api.executions(), 2);
+    }
+}
+
+#[tokio::test]
+async fn it_survives_a_store_outage_without_slowing_down() {
+    let stack = Stack::start(Store::Redis, &format!("{OBSERVE}\nstore.timeout = '5s'")).await;
+    stack.redis().process.signal("STOP");
+    stack.pay().send().await.fresh(201);
+    assert_eq!(
+        stack.metric("onceward_store_errors_total").await,
+        0.0,
+        "the answer did not wait for the store"
+    );
+    observed(&stack, "unavailable", 1).await;
+}

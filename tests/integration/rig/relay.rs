@@ -1,0 +1,147 @@
+//! A TCP relay in front of Redis, which can delay, lose and repeat what it carries.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+
+use super::free_port;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Weather {
+    #[default]
+    Clear,
+    Delay(Duration),
+    /// Nothing gets through, and a connection that met this stays silent for good.
+    BlackHole,
+    /// Scripts run, but their connections carry nothing back from then on.
+    LoseReplies,
+    /// Scripts are kept for `deliver`, and their connections fall silent.
+    Withhold,
+    /// Scripts run, and are also kept for `deliver`.
+    Duplicate,
+}
+
+#[derive(Default)]
+struct State {
+    weather: Weather,
+    kept: Vec<Vec<u8>>,
+    /// How many pieces with a script in them have met bad weather.
+    hits: usize,
+    connections: CancellationToken,
+}
+
+pub struct Relay {
+    pub port: u16,
+    target: u16,
+    state: Arc<Mutex<State>>,
+    accepting: JoinHandle<()>,
+}
+
+impl Relay {
+    pub async fn start(target: u16) -> Relay {
+        let (port, state) = (free_port(), Arc::new(Mutex::new(State::default())));
+        let (listener, shared) =
+            (TcpListener::bind(("127.0.0.1", port)).await.unwrap(), state.clone());
+        let accepting = tokio::spawn(async move {
+            while let Ok((client, _)) = listener.accept().await {
+                let cut = shared.lock().connections.clone();
+                tokio::spawn(cut.run_until_cancelled_owned(relay(client, target, shared.clone())));
+            }
+        });
+        Relay { port, target, state, accepting }
+    }
+
+    pub fn set(&self, weather: Weather) {
+        self.state.lock().weather = weather;
+    }
+
+    pub fn hits(&self) -> usize {
+        self.state.lock().hits
+    }
+
+    pub fn cut_connections(&self) {
+        std::mem::take(&mut self.state.lock().connections).cancel();
+    }
+
+    /// Sends Redis the scripts that were kept, however late, and says how many pieces that was.
+    pub async fn deliver(&self) -> usize {
+        let kept = std::mem::take(&mut self.state.lock().kept);
+        for piece in &kept {
+            let Ok(mut redis) = TcpStream::connect(("127.0.0.1", self.target)).await else {
+                return 0;
+            };
+            if redis.write_all(piece).await.is_ok() {
+                let _ = tokio::time::timeout(Duration::from_millis(500), redis.read(&mut [0; 64]))
+                    .await;
+            }
+        }
+        kept.len()
+    }
+}
+
+impl Drop for Relay {
+    fn drop(&mut self) {
+        self.accepting.abort();
+        self.cut_connections();
+    }
+}
+
+async fn relay(client: TcpStream, target: u16, state: Arc<Mutex<State>>) -> std::io::Result<()> {
+    let redis = TcpStream::connect(("127.0.0.1", target)).await?;
+    client.set_nodelay(true)?;
+    redis.set_nodelay(true)?;
+    let ((from_client, to_client), (from_redis, to_redis)) =
+        (client.into_split(), redis.into_split());
+    let silent = CancellationToken::new();
+    tokio::select! {
+        ended = pump(from_client, to_redis, &state, &silent) => ended,
+        ended = pump(from_redis, to_client, &state, &silent) => ended,
+    }
+}
+
+async fn pump(
+    mut from: OwnedReadHalf,
+    mut to: OwnedWriteHalf,
+    state: &Mutex<State>,
+    silent: &CancellationToken,
+) -> std::io::Result<()> {
+    let mut buffer = vec![0; 64 * 1024];
+    loop {
+        let piece = match from.read(&mut buffer).await? {
+            0 => return Ok(()),
+            count => &buffer[..count],
+        };
+        if silent.is_cancelled() {
+            continue;
+        }
+        let is_script =
+            piece.starts_with(b"*") && memchr::memmem::find(piece, b"\r\nEVAL").is_some();
+        let weather = {
+            let mut state = state.lock();
+            state.hits += usize::from(is_script && state.weather != Weather::Clear);
+            if is_script
+                && matches!(state.weather, Weather::Withhold | Weather::Duplicate)
+                && state.kept.len() < 200
+            {
+                state.kept.push(piece.to_vec());
+            }
+            state.weather
+        };
+        match (weather, is_script) {
+            (Weather::BlackHole, _) | (Weather::Withhold, true) => {
+                silent.cancel();
+                continue;
+            }
+            (Weather::LoseReplies, true) => silent.cancel(),
+            (Weather::Delay(delay), _) => tokio::time::sleep(delay).await,
+            _ => {}
+        }
+        to.write_all(piece).await?;
+    }
+}
