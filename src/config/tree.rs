@@ -88,7 +88,11 @@ fn convert(parsed: &DeValue<'_>, place: &impl Fn(usize) -> Place) -> Value {
         DeValue::Integer(number) => i64::from_str_radix(number.as_str(), number.radix())
             .map_or_else(|_| Value::Other(number.as_str().into()), Value::Integer),
         DeValue::Boolean(flag) => Value::Flag(*flag),
-        DeValue::Float(number) => Value::Other(number.as_str().into()),
+        // Helm and other generators write every number as a float.
+        DeValue::Float(number) => match number.as_str().parse::<f64>() {
+            Ok(whole) if whole.fract() == 0.0 => Value::Integer(whole as i64),
+            _ => Value::Other(number.as_str().into()),
+        },
         DeValue::Datetime(time) => Value::Other(time.to_string()),
         DeValue::Array(items) => Value::List(
             items

@@ -29,7 +29,8 @@ use super::watchdog::{Activity, Silence};
 use crate::rules::headers::is_event_stream;
 
 /// The most that a request's line and headers may take. hyper also allows 100 headers at most.
-const MAX_HEAD: usize = 64 * 1024;
+/// It is also the read buffer of every upload, so a flood costs a multiple of it.
+const MAX_HEAD: usize = 32 * 1024;
 const MAX_STREAMS: u32 = 256;
 /// How much an HTTP/2 client may send ahead of what has been read.
 const WINDOW: u32 = 256 * 1024;

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 pub const PER_REQUEST: usize = 16 * 1024;
 const COVERED: usize = 4 * 1024;
 
-/// Leases above this leave an eighth of the budget alone, so that payments get past uploads.
+/// Leases above this leave a quarter of the budget alone, so that payments get past uploads.
 const LARGE: usize = 64 * 1024;
 
 /// What hyper buffers for a connection that is moving a large body.
@@ -22,6 +22,15 @@ const STREAM_BUFFERS: usize = 128 * 1024;
 /// How long a request waits for stalled uploads to give way.
 const PATIENCE: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(20);
+
+/// What a body's buffer of this size is charged.
+pub fn charge(capacity: usize) -> usize {
+    match capacity {
+        capacity if capacity <= COVERED => 0,
+        capacity if capacity <= LARGE => capacity,
+        capacity => capacity + STREAM_BUFFERS,
+    }
+}
 
 pub struct Budget {
     limit: usize,
@@ -62,7 +71,7 @@ impl Budget {
     }
 
     fn ceiling(&self, lease: usize) -> usize {
-        if lease > LARGE { self.limit - self.limit / 8 } else { self.limit }
+        if lease > LARGE { self.limit - self.limit / 4 } else { self.limit }
     }
 
     /// Charges bytes that are already in memory for as long as they live, if there is room.
@@ -71,11 +80,20 @@ impl Budget {
             return Some(bytes);
         }
         let mut lease = self.lease();
-        lease.try_grow(bytes.len()).then(|| Bytes::from_owner(Leased(bytes, lease)))
+        lease.try_grow(bytes.len()).then(|| lease.attach(bytes))
     }
 }
 
 impl Lease {
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// Bytes that keep the lease for as long as anything refers to them.
+    pub fn attach(self, bytes: Bytes) -> Bytes {
+        if self.size == 0 { bytes } else { Bytes::from_owner(Leased(bytes, self)) }
+    }
+
     pub fn try_grow(&mut self, extra: usize) -> bool {
         if extra == 0 {
             return true;
@@ -141,72 +159,10 @@ impl Drop for Lease {
     }
 }
 
-struct Leased<B>(B, #[expect(dead_code, reason = "held for its drop")] Lease);
+struct Leased(Bytes, #[expect(dead_code, reason = "held for its drop")] Lease);
 
-impl<B: AsRef<[u8]>> AsRef<[u8]> for Leased<B> {
+impl AsRef<[u8]> for Leased {
     fn as_ref(&self) -> &[u8] {
         self.0.as_ref()
-    }
-}
-
-/// A body being collected. It is charged as it arrives, not as it is announced, so holding the
-/// budget takes real bytes.
-pub struct Buffer {
-    bytes: Vec<u8>,
-    /// The announced length, or else the limit.
-    most: usize,
-    pub lease: Lease,
-}
-
-impl Buffer {
-    /// `None` if the announced length is over the limit.
-    pub fn new(
-        budget: &Arc<Budget>,
-        body: &impl hyper::body::Body,
-        limit: usize,
-    ) -> Option<Buffer> {
-        let announced =
-            body.size_hint().exact().map_or(Some(limit), |length| length.try_into().ok());
-        Some(Buffer {
-            bytes: Vec::new(),
-            most: announced.filter(|&most| most <= limit)?,
-            lease: budget.lease(),
-        })
-    }
-
-    /// By how much the lease must grow before `chunk` is pushed. `None` if it is over the limit.
-    pub fn cost(&self, chunk: &[u8]) -> Option<usize> {
-        let charge = match self.capacity_for(chunk)? {
-            ..=COVERED => 0,
-            capacity @ ..=LARGE => capacity,
-            capacity => capacity + STREAM_BUFFERS,
-        };
-        Some(charge.saturating_sub(self.lease.size))
-    }
-
-    fn capacity_for(&self, chunk: &[u8]) -> Option<usize> {
-        let needed = Some(self.bytes.len() + chunk.len()).filter(|&needed| needed <= self.most)?;
-        Some(match self.bytes.capacity() {
-            enough if needed <= enough => enough,
-            // A last step that is small would copy nearly the whole body for little.
-            _ if 8 * needed >= self.most => self.most,
-            _ => 4 * needed,
-        })
-    }
-
-    pub fn push(&mut self, chunk: &[u8]) {
-        self.bytes.reserve_exact(
-            self.capacity_for(chunk).unwrap_or_default().saturating_sub(self.bytes.len()),
-        );
-        self.bytes.extend_from_slice(chunk);
-    }
-
-    /// The bytes keep the lease for as long as anything refers to them.
-    pub fn finish(self) -> Bytes {
-        if self.lease.size == 0 {
-            self.bytes.into()
-        } else {
-            Bytes::from_owner(Leased(self.bytes, self.lease))
-        }
     }
 }

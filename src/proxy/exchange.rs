@@ -9,7 +9,8 @@ use http_body_util::{BodyExt, BodyStream, StreamBody};
 use hyper::body::Body as _;
 use tokio::time::Instant;
 
-use super::budget::{Budget, Buffer};
+use super::budget::Budget;
+use super::buffer::Buffer;
 use super::head::make_storable;
 use super::report::Report;
 use super::table::Route;

@@ -1,6 +1,7 @@
 //! A request's way through the proxy. `guarded` is the part that keeps the promise.
 
 mod budget;
+mod buffer;
 mod exchange;
 mod guarded;
 mod head;

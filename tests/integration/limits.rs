@@ -29,10 +29,10 @@ async fn too_many_or_too_long_headers_are_refused() {
     let pay = stack.pay();
     let many =
         |count| (0..count).fold(pay.clone(), |call, index| call.also(&format!("x-{index}"), "1"));
-    for call in [many(101), pay.with("x-long", &"x".repeat(66_000))] {
+    for call in [many(101), pay.with("x-long", &"x".repeat(33_000))] {
         assert_contains(&call.open().await.head().await, &["HTTP/1.1 431"]);
     }
-    many(90).with("x-long", &"x".repeat(60_000)).send().await.fresh(201);
+    many(90).with("x-long", &"x".repeat(30_000)).send().await.fresh(201);
 }
 
 #[tokio::test]
@@ -79,7 +79,7 @@ async fn connections_past_the_limit_are_told_so() {
 
 #[tokio::test]
 async fn a_full_budget_refuses_with_the_key_free_and_keeps_room_for_small_writes() {
-    let stack = Stack::embedded("max_buffered = '4MiB'").await;
+    let stack = Stack::embedded("max_buffered = '5MiB'").await;
     let large = || stack.pay().body(vec![b'x'; 3 << 20]);
     let mut moving = large().with("content-length", &(3 << 20).to_string()).open().await;
     moving.write(vec![b'x'; 1600 << 10]).await;

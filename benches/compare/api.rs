@@ -1,0 +1,48 @@
+//! The upstream: as little work as an API can do. The path chooses the answer.
+
+use bytes::Bytes;
+use http::{Request, Response};
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::server::conn::auto;
+use tokio::net::TcpSocket;
+
+use crate::payloads;
+use crate::rig::client::Failure;
+
+pub async fn start() -> u16 {
+    let socket = TcpSocket::new_v4().unwrap();
+    socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let listener = socket.listen(4096).unwrap();
+    let port = listener.local_addr().unwrap().port();
+    tokio::spawn(async move {
+        while let Ok((socket, _)) = listener.accept().await {
+            socket.set_nodelay(true).unwrap();
+            let mut builder = auto::Builder::new(TokioExecutor::new());
+            // The baseline looks its headers up by their usual spelling.
+            builder.http1().title_case_headers(true);
+            tokio::spawn(async move {
+                builder.serve_connection(TokioIo::new(socket), service_fn(answer)).await
+            });
+        }
+    });
+    port
+}
+
+/// `/result/N` answers with N bytes, `/slow` after 5 ms, `/drop` never, and any other with 600 bytes.
+async fn answer(request: Request<Incoming>) -> Result<Response<Full<Bytes>>, Failure> {
+    let (head, mut body) = request.into_parts();
+    while body.frame().await.transpose()?.is_some() {}
+    match head.uri.path() {
+        "/drop" => return Err("dropped as asked".into()),
+        "/slow" => tokio::time::sleep(std::time::Duration::from_millis(5)).await,
+        _ => {}
+    }
+    let size = head.uri.path().strip_prefix("/result/").map_or(Ok(600), str::parse)?;
+    let response = Response::builder().status(201).header("content-type", "application/json");
+    Ok(response
+        .header("request-id", format!("req_{:016x}", rand::random::<u64>()))
+        .body(Full::new(payloads::result(size)))?)
+}

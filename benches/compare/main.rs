@@ -1,0 +1,38 @@
+//! Onceward beside nginx with LuaJIT, on loopback. `benches/run` starts it on the right cores.
+
+#[path = "../../tests/integration/rig/mod.rs"]
+#[allow(dead_code, unused, reason = "the benchmark needs only part of the tests' rig")]
+mod rig;
+
+mod api;
+mod chart;
+mod embedded;
+mod listing;
+mod load;
+mod payloads;
+mod subjects;
+mod targets;
+mod wide;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    rlimit::increase_nofile_limit(u64::MAX).unwrap();
+    let arguments: Vec<_> =
+        std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
+    let port = api::start().await;
+    match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        [] => {
+            targets::run(port).await;
+            embedded::run(port).await;
+        }
+        ["redis"] => targets::run(port).await,
+        ["embedded"] => embedded::run(port).await,
+        ["wide"] => wide::run(port, "").await,
+        ["wide", only] => wide::run(port, only).await,
+        ["listing"] => listing::run(port).await,
+        _ => panic!("usage: benches/run [redis | embedded | wide [WORD] | listing]"),
+    }
+}

@@ -1,0 +1,128 @@
+//! The comparison with the baseline, as medians of interleaved runs.
+
+use crate::chart;
+use crate::load::{Load, Measured, median};
+use crate::subjects::Subject;
+
+const RECORDS: u64 = 200_000;
+const RESULT: usize = 1500;
+
+type Runs = Vec<Measured>;
+
+/// Each subject's runs of one kind of load, taking turns so that all meet the same weather.
+async fn interleaved<const N: usize>(
+    subjects: [&Subject; N],
+    shape: impl AsyncFn(Load) -> Load,
+) -> [Runs; N] {
+    let rounds = std::env::var("ROUNDS").map_or(7, |rounds| rounds.parse().unwrap());
+    let mut runs = [(); N].map(|()| Runs::new());
+    for round in 0..rounds {
+        for turn in (0..N).map(|turn| (turn + round) % N) {
+            let subject = subjects[turn];
+            runs[turn].push(subject.measure(shape(Load::usual(subject.port)).await).await);
+        }
+    }
+    runs
+}
+
+async fn bytes_per_body_byte(subject: Subject) -> f64 {
+    let used = async || {
+        let field = async |name| subject.redis.info(name).await.parse::<f64>().unwrap();
+        field("used_memory").await
+            - field("mem_not_counted_for_evict").await
+            - field("mem_clients_normal").await
+    };
+    let before = used().await;
+    subject
+        .measure(Load::usual(subject.port).to(&format!("/result/{RESULT}")).count(RECORDS))
+        .await;
+    (used().await - before) / (RECORDS as f64 * RESULT as f64)
+}
+
+pub fn verdict(measure: &str, target: &str, figure: String, met: bool) {
+    println!("| {measure} | {target} | {figure} | {} |", if met { "met" } else { "**missed**" });
+}
+
+pub async fn run(api: u16) {
+    let (ours, theirs) = (Subject::onceward(api, "").await, Subject::baseline(api).await);
+    let logging = Subject::onceward(api, "log.requests = true").await;
+    let [our_first, their_first, logged] =
+        interleaved([&ours, &theirs, &logging], async |load| load).await;
+    drop(logging);
+    let both = [&ours, &theirs];
+    let replays = interleaved(both, Load::prepared).await;
+    let plain = interleaved(both, async |load| load.to("/plain/v1/payouts")).await;
+    let alone =
+        interleaved(both, async |load| Load { connections: 1, length: load.length / 3, ..load })
+            .await;
+    let half = median(&their_first, |run| run.rate) / 2.0;
+    let paced = interleaved(both, async |load| Load { rate: Some(half), ..load }).await;
+    let resident = ours.process().megabytes("VmHWM");
+    drop((ours, theirs));
+    let stored = [
+        bytes_per_body_byte(Subject::onceward(api, "").await).await,
+        bytes_per_body_byte(Subject::baseline(api).await).await,
+    ];
+
+    let first = [our_first, their_first];
+    let loads = [("First requests", &first), ("Replays", &replays), ("Unguarded requests", &plain)];
+    println!(
+        "| Load | Proxy | Requests/s | p50, ms | p99, ms | Proxy CPU, µs | Redis CPU, µs |\n|---|---|--:|--:|--:|--:|--:|"
+    );
+    for (load, runs) in loads {
+        for (proxy, runs) in ["Onceward", "baseline"].iter().zip(runs) {
+            let [rate, p50, p99] = [
+                median(runs, |run| run.rate),
+                median(runs, |run| run.p50_ms),
+                median(runs, |run| run.p99_ms),
+            ];
+            let [own, redis] = [0, 1].map(|process| median(runs, |run| run.cpu[process]));
+            println!(
+                "| {load} | {proxy} | {rate:.0} | {p50:.2} | {p99:.2} | {own:.1} | {redis:.1} |"
+            );
+        }
+    }
+
+    let cpu = |runs: &[Runs; 2], process: usize| {
+        runs.each_ref().map(|runs| median(runs, |run| run.cpu[process]))
+    };
+    println!("\n| Measure | Target | Measured | |\n|---|---|---|---|");
+    for ((load, runs), target) in loads.into_iter().zip([2.0, 2.0, 1.0]) {
+        let [ours, theirs] = cpu(runs, 0);
+        verdict(
+            &format!("{load} per proxy CPU-second"),
+            &format!("at least {target:.1}x"),
+            format!("{:.2}x", theirs / ours),
+            theirs / ours >= target,
+        );
+    }
+    let [ours, theirs] = cpu(&first, 1);
+    verdict(
+        "Redis CPU per first request",
+        "at most 0.7x",
+        format!("{:.2}x", ours / theirs),
+        ours / theirs <= 0.7,
+    );
+    let latencies = [
+        ("p50 on one connection".to_owned(), alone.map(|runs| median(&runs, |run| run.p50_ms))),
+        (format!("p99 at {half:.0} requests/s"), paced.map(|runs| median(&runs, |run| run.p99_ms))),
+    ];
+    for (measure, [ours, theirs]) in latencies {
+        verdict(
+            &measure,
+            "no worse",
+            format!("{ours:.3} ms against {theirs:.3} ms"),
+            ours <= theirs,
+        );
+    }
+    verdict(
+        "Redis bytes per body byte",
+        "at most 0.8",
+        format!("{:.2} against {:.2}", stored[0], stored[1]),
+        stored[0] <= 0.8,
+    );
+    let extra = (median(&logged, |run| run.cpu[0]) / cpu(&first, 0)[0] - 1.0) * 100.0;
+    verdict("CPU with request logs on", "at most +10%", format!("{extra:+.0}%"), extra <= 10.0);
+    verdict("Peak resident memory", "at most 30 MB", format!("{resident:.0} MB"), resident <= 30.0);
+    chart::write(&loads.map(|(load, runs)| (load, cpu(runs, 0).map(|micros| 1e6 / micros))));
+}

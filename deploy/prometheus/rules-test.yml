@@ -1,0 +1,127 @@
+# For `promtool test rules`. In each test the job "ill" must fire the alert, and "well" must not.
+rule_files: [rules.yml]
+
+tests:
+  - interval: 1m
+    input_series:
+      - series: 'onceward_unknown_records{job="ill"}'
+        values: 0 2+0x10
+      - series: 'onceward_unknown_records{job="well"}'
+        values: 0+0x5 1 1 0+0x5
+      - series: 'onceward_unknown_records{job="ill", instance="cut-off"}'
+        values: NaN NaN NaN NaN NaN NaN NaN NaN NaN
+    alert_rule_test:
+      - alertname: OncewardUnknownOutcomes
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: { job: ill, severity: warning }
+            exp_annotations:
+              summary: Writes may or may not have executed, and their keys are held.
+              runbook: docs/runbook.md#oncewardunknownoutcomes
+
+  - interval: 1m
+    input_series:
+      - series: 'onceward_possible_duplicates_total{job="ill"}'
+        values: 0 0 1 1
+      - series: 'onceward_possible_duplicates_total{job="well"}'
+        values: 4 4 4 4
+    alert_rule_test:
+      - alertname: OncewardPossibleDuplicate
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { job: ill, severity: critical }
+            exp_annotations:
+              summary: A write may have executed twice.
+              runbook: docs/runbook.md#oncewardpossibleduplicate
+
+  - interval: 1m
+    input_series:
+      - series: 'onceward_store_resets_total{job="ill"}'
+        values: 0 0 1 1
+      - series: 'onceward_store_resets_total{job="well"}'
+        values: 1 1 0 0
+    alert_rule_test:
+      - alertname: OncewardStoreReset
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { job: ill, severity: critical }
+            exp_annotations:
+              summary: Redis has lost its records, so retries will execute again.
+              runbook: docs/runbook.md#oncewardstorereset
+
+  - interval: 1m
+    input_series:
+      - series: 'onceward_store_up{job="ill"}'
+        values: 1 0 0 0
+      - series: 'onceward_store_up{job="well"}'
+        values: 1 1 1 0
+    alert_rule_test:
+      - alertname: OncewardStoreDown
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { job: ill, severity: critical }
+            exp_annotations:
+              summary: The store takes no new claims, so writes are being refused.
+              runbook: docs/runbook.md#oncewardstoredown
+
+  - interval: 1m
+    input_series:
+      - series: 'onceward_unsaved_results{job="ill", instance="a"}'
+        values: 0 3 3 3
+      - series: 'onceward_unsaved_results{job="well", instance="a"}'
+        values: 0 5 0 1
+    alert_rule_test:
+      - alertname: OncewardUnsavedResults
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { job: ill, severity: warning, instance: a }
+            exp_annotations:
+              summary: A proxy holds results that the store has not taken. Do not restart it.
+              runbook: docs/runbook.md#oncewardunsavedresults
+
+  - interval: 1m
+    input_series:
+      - series: 'onceward_unprotected_total{job="ill"}'
+        values: 0 0 9 20
+      - series: 'onceward_unprotected_total{job="well"}'
+        values: 7 7 7 7
+    alert_rule_test:
+      - alertname: OncewardUnprotectedWrites
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { job: ill, severity: critical }
+            exp_annotations:
+              summary: Writes are being forwarded without a claim.
+              runbook: docs/runbook.md#oncewardunprotectedwrites
+
+  - interval: 1m
+    input_series:
+      - series: 'onceward_requests_total{job="ill", route="payouts", outcome="executed"}'
+        values: 0+60x30
+      - series: 'onceward_requests_total{job="ill", route="payouts", outcome="replayed"}'
+        values: 0+120x30
+      - series: 'onceward_requests_total{job="ill", route="payouts", outcome="conflict"}'
+        values: 0+60x30
+      - series: 'onceward_requests_total{job="ill", route="payouts", outcome="passed"}'
+        values: 0+6000x30
+      - series: 'onceward_requests_total{job="ill", route="payouts", outcome="key_invalid"}'
+        values: 0+600x30
+      - series: 'onceward_requests_total{job="well", route="payouts", outcome="executed"}'
+        values: 0+600x30
+      - series: 'onceward_requests_total{job="well", route="payouts", outcome="conflict"}'
+        values: 0+6x30
+    alert_rule_test:
+      - alertname: OncewardHighConflictRate
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: { job: ill, severity: warning, route: payouts }
+            exp_annotations:
+              summary: Over a tenth of this route's requests reuse a key for a different request.
+              runbook: docs/runbook.md#oncewardhighconflictrate
+    promql_expr_test:
+      - expr: route:onceward_reuse:ratio_rate5m{job="ill"} + 0
+        eval_time: 25m
+        exp_samples: [{ labels: '{job="ill", route="payouts"}', value: 0.5 }]
+      - expr: route:onceward_conflict:ratio_rate5m{job="ill"} + 0
+        eval_time: 25m
+        exp_samples: [{ labels: '{job="ill", route="payouts"}', value: 0.25 }]

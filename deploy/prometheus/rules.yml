@@ -1,0 +1,67 @@
+# Recording rules and alerts for Onceward. Each alert has a section in docs/runbook.md.
+groups:
+  - name: onceward-rates
+    rules:
+      # Requests with a valid key: all but the unguarded ones, and those refused for the key or before it.
+      - record: route:onceward_keyed_requests:rate5m
+        expr: sum by (job, route) (rate(onceward_requests_total{outcome!~"passed|key_required|key_invalid|request_invalid"}[5m]))
+      - record: route:onceward_reuse:ratio_rate5m
+        expr: sum by (job, route) (rate(onceward_requests_total{outcome="replayed"}[5m])) / (route:onceward_keyed_requests:rate5m > 0)
+      - record: route:onceward_conflict:ratio_rate5m
+        expr: sum by (job, route) (rate(onceward_requests_total{outcome="conflict"}[5m])) / (route:onceward_keyed_requests:rate5m > 0)
+
+  - name: onceward-alerts
+    rules:
+      # Every replica counts the whole store, hence max and not sum.
+      - alert: OncewardUnknownOutcomes
+        expr: max by (job) (onceward_unknown_records) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: Writes may or may not have executed, and their keys are held.
+          runbook: docs/runbook.md#oncewardunknownoutcomes
+
+      - alert: OncewardPossibleDuplicate
+        expr: sum by (job) (increase(onceward_possible_duplicates_total[30m])) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: A write may have executed twice.
+          runbook: docs/runbook.md#oncewardpossibleduplicate
+
+      - alert: OncewardStoreReset
+        expr: sum by (job) (increase(onceward_store_resets_total[30m])) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: Redis has lost its records, so retries will execute again.
+          runbook: docs/runbook.md#oncewardstorereset
+
+      - alert: OncewardStoreDown
+        expr: min by (job) (onceward_store_up) == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: The store takes no new claims, so writes are being refused.
+          runbook: docs/runbook.md#oncewardstoredown
+
+      - alert: OncewardUnsavedResults
+        expr: sum by (job, instance) (onceward_unsaved_results) > 0
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: A proxy holds results that the store has not taken. Do not restart it.
+          runbook: docs/runbook.md#oncewardunsavedresults
+
+      - alert: OncewardUnprotectedWrites
+        expr: sum by (job) (increase(onceward_unprotected_total[10m])) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: Writes are being forwarded without a claim.
+          runbook: docs/runbook.md#oncewardunprotectedwrites
+
+      - alert: OncewardHighConflictRate
+        expr: route:onceward_conflict:ratio_rate5m > 0.1 and route:onceward_keyed_requests:rate5m > 0.1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: Over a tenth of this route's requests reuse a key for a different request.
+          runbook: docs/runbook.md#oncewardhighconflictrate
