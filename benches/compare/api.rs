@@ -31,7 +31,7 @@ pub async fn start() -> u16 {
     port
 }
 
-/// `/result/N` answers with N bytes, `/slow` after 5 ms, `/drop` never, and any other with 600 bytes.
+/// `/result/N` and `/foreign/N` answer with N bytes, `/slow` after 5 ms, `/drop` never, and any other with 600 bytes.
 async fn answer(request: Request<Incoming>) -> Result<Response<Full<Bytes>>, Failure> {
     let (head, mut body) = request.into_parts();
     while body.frame().await.transpose()?.is_some() {}
@@ -40,9 +40,13 @@ async fn answer(request: Request<Incoming>) -> Result<Response<Full<Bytes>>, Fai
         "/slow" => tokio::time::sleep(std::time::Duration::from_millis(5)).await,
         _ => {}
     }
-    let size = head.uri.path().strip_prefix("/result/").map_or(Ok(600), str::parse)?;
+    let body = match head.uri.path().rsplit_once('/') {
+        Some(("/result", size)) => payloads::result(size.parse()?),
+        Some(("/foreign", size)) => payloads::foreign(&payloads::result(size.parse()?)),
+        _ => payloads::result(600),
+    };
     let response = Response::builder().status(201).header("content-type", "application/json");
     Ok(response
         .header("request-id", format!("req_{:016x}", rand::random::<u64>()))
-        .body(Full::new(payloads::result(size)))?)
+        .body(Full::new(body))?)
 }

@@ -79,6 +79,13 @@ pub fn result(size: usize) -> Bytes {
     })
 }
 
+/// The same text under ROT13: as compressible, but with no name that the proxy's vocabulary has.
+pub fn foreign(text: &[u8]) -> Bytes {
+    text.iter()
+        .map(|&byte| if byte.is_ascii_lowercase() { b'a' + (byte - b'a' + 13) % 26 } else { byte })
+        .collect()
+}
+
 pub fn form(size: usize) -> Bytes {
     let (rng, mut text) = (&mut StdRng::seed_from_u64(1), String::new());
     while text.len() < size {

@@ -25,7 +25,7 @@ async fn interleaved<const N: usize>(
     runs
 }
 
-async fn bytes_per_body_byte(subject: Subject) -> f64 {
+async fn bytes_per_body_byte(subject: Subject, kind: &str) -> f64 {
     let used = async || {
         let field = async |name| subject.redis.info(name).await.parse::<f64>().unwrap();
         field("used_memory").await
@@ -34,7 +34,7 @@ async fn bytes_per_body_byte(subject: Subject) -> f64 {
     };
     let before = used().await;
     subject
-        .measure(Load::usual(subject.port).to(&format!("/result/{RESULT}")).count(RECORDS))
+        .measure(Load::usual(subject.port).to(&format!("/{kind}/{RESULT}")).count(RECORDS))
         .await;
     (used().await - before) / (RECORDS as f64 * RESULT as f64)
 }
@@ -59,10 +59,11 @@ pub async fn run(api: u16) {
     let paced = interleaved(both, async |load| Load { rate: Some(half), ..load }).await;
     let resident = ours.process().megabytes("VmHWM");
     drop((ours, theirs));
-    let stored = [
-        bytes_per_body_byte(Subject::onceward(api, "").await).await,
-        bytes_per_body_byte(Subject::baseline(api).await).await,
-    ];
+    let mut stored = Vec::new();
+    for (names, kind) in [("common", "result"), ("unfamiliar", "foreign")] {
+        let ours = bytes_per_body_byte(Subject::onceward(api, "").await, kind).await;
+        stored.push((names, ours, bytes_per_body_byte(Subject::baseline(api).await, kind).await));
+    }
 
     let first = [our_first, their_first];
     let loads = [("First requests", &first), ("Replays", &replays), ("Unguarded requests", &plain)];
@@ -115,12 +116,14 @@ pub async fn run(api: u16) {
             ours <= theirs,
         );
     }
-    verdict(
-        "Redis bytes per body byte",
-        "at most 0.8",
-        format!("{:.2} against {:.2}", stored[0], stored[1]),
-        stored[0] <= 0.8,
-    );
+    for (names, ours, theirs) in stored {
+        verdict(
+            &format!("Redis bytes per body byte, {names} field names"),
+            "at most 0.8",
+            format!("{ours:.2} against {theirs:.2}"),
+            ours <= 0.8,
+        );
+    }
     let extra = (median(&logged, |run| run.cpu[0]) / cpu(&first, 0)[0] - 1.0) * 100.0;
     verdict("CPU with request logs on", "at most +10%", format!("{extra:+.0}%"), extra <= 10.0);
     verdict("Peak resident memory", "at most 30 MB", format!("{resident:.0} MB"), resident <= 30.0);

@@ -18,7 +18,7 @@ use crate::proxy::make_storable;
 use crate::rules::answer::Answer;
 use crate::rules::key::{KeyFormat, with_path};
 use crate::rules::operator::Change;
-use crate::rules::record::{Record, RecordId, State};
+use crate::rules::record::{Record, RecordId};
 use crate::runtime::now;
 use crate::store::{Put, Store, StoreError};
 
@@ -178,7 +178,7 @@ impl Keys {
                 r#ref = reference,
                 merchant = before.origin.merchant,
                 key = before.origin.key,
-                operation_id = %before.operation,
+                operation_id = before.operation.map(display),
                 was = before.state_name(now()),
                 force,
                 reason,
@@ -236,10 +236,6 @@ fn answer(request: ChangeRequest) -> Result<Answer, Failure> {
 }
 
 fn view(reference: Ref, record: &Record, with_body: bool) -> RecordView {
-    let deadline = match record.state {
-        State::InProgress { deadline } | State::Unknown { deadline, .. } => Some(deadline),
-        State::Completed { .. } | State::Challenged { .. } => None,
-    };
     let answer = record.answer().filter(|_| with_body);
     let text = answer.and_then(|answer| str::from_utf8(&answer.body).ok());
     let header = |(name, value): (&HeaderName, &HeaderValue)| {
@@ -253,11 +249,9 @@ fn view(reference: Ref, record: &Record, with_body: bool) -> RecordView {
         method: Some(record.origin.method.clone()),
         path: Some(record.origin.path.clone()),
         time: Some(record.claimed_at.to_string()),
-        operation_id: Some(record.operation.to_string()),
-        deadline: deadline.map(|deadline| deadline.to_string()),
-        held_until: Some(
-            deadline.map_or(record.expires_at(), |deadline| deadline + record.ttl).to_string(),
-        ),
+        operation_id: record.operation.map(|id| id.to_string()),
+        deadline: record.deadline().map(|deadline| deadline.to_string()),
+        held_until: Some(record.held_until().to_string()),
         status: record.status().map(|status| status.as_u16()),
         headers: answer.map(|answer| answer.headers.iter().map(header).collect()),
         body: text.map(str::to_owned),

@@ -219,8 +219,13 @@ fn table(records: &[RecordView]) -> String {
     ]);
     for record in records {
         let RecordView { merchant, key, method, path, time, operation_id, .. } = record;
-        let cells = [merchant, key, method, path, time, operation_id]
-            .map(|cell| inert(cell.as_deref().unwrap_or("(unreadable)")));
+        let cells = [merchant, key, method, path, time, operation_id].map(|cell| {
+            inert(cell.as_deref().unwrap_or(if record.state == "unreadable" {
+                "(unreadable)"
+            } else {
+                "(none)"
+            }))
+        });
         table.add_row([record.reference.clone()].into_iter().chain(cells));
     }
     table.trim_fmt()

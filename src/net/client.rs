@@ -119,8 +119,9 @@ impl Client {
         answered.map_err(|error| describe(&*error))
     }
 
-    /// A `GET` of the endpoint's own URL.
-    pub fn get(&self, headers: HeaderMap) -> Request<Body> {
+    /// A `GET` of the endpoint's own URL. Its answer depends on the headers, so no cache may give it.
+    pub fn get(&self, mut headers: HeaderMap) -> Request<Body> {
+        headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-cache, no-store"));
         let mut request = Request::new(Body::empty());
         *request.uri_mut() =
             self.endpoint.url.path_and_query().cloned().map(Uri::from).unwrap_or_default();

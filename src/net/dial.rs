@@ -18,6 +18,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
 use super::body::{Body, BoxError};
+use super::socket::Socket;
 use super::tls::Trust;
 
 /// hyper's default of 100 would turn an executed payment with many headers into an unknown.
@@ -64,8 +65,7 @@ impl Endpoint {
     async fn connect(&self, http2: bool) -> Result<Sender, BoxError> {
         let host = self.url.host().unwrap_or_default().trim_matches(['[', ']']);
         let port = self.url.port_u16().unwrap_or(if self.tls.is_some() { 443 } else { 80 });
-        let socket = TcpStream::connect((host, port)).await?;
-        socket.set_nodelay(true)?;
+        let socket = Socket::new(TcpStream::connect((host, port)).await?, None)?;
         let Some(tls) = &self.tls else { return handshake(socket, http2).await };
 
         let protocol: &[u8] = if http2 { b"h2" } else { b"http/1.1" };

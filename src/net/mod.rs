@@ -6,5 +6,5 @@ pub mod dial;
 pub mod server;
 pub mod tls;
 
-mod linger;
+mod socket;
 mod watchdog;

@@ -24,7 +24,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::body::{self, Body};
-use super::linger::Lingering;
+use super::socket::Socket;
 use super::watchdog::{Activity, Silence};
 use crate::rules::headers::is_event_stream;
 
@@ -154,10 +154,9 @@ impl<H: Handler> Server<H> {
         surplus: bool,
         place: OwnedSemaphorePermit,
     ) -> Option<()> {
-        socket.set_nodelay(true).ok()?;
         let (ip, tls) = (ip.to_canonical(), self.tls.load_full());
         let peer = Peer { ip, ip_text: ip.to_string().parse().ok()?, tls: tls.is_some(), surplus };
-        let socket = Lingering::new(socket, place);
+        let socket = Socket::new(socket, Some(place)).ok()?;
         let Some(tls) = tls else { return self.speak_http(socket, peer).await };
         // Boxed, or every plain connection would carry the space for TLS.
         Box::pin(async {
@@ -180,7 +179,8 @@ impl<H: Handler> Server<H> {
         let service = service_fn(|request| {
             let watched = activity.begin();
             let (handler, peer) = (self.handler.clone(), peer.clone());
-            async move {
+            // Boxed, or every idle connection would keep room for a request.
+            Box::pin(async move {
                 let response = match head_size(&request) {
                     ..=MAX_HEAD => handler.handle(request, peer).await,
                     _ => body::typed(
@@ -191,7 +191,7 @@ impl<H: Handler> Server<H> {
                 };
                 let endless = is_event_stream(response.headers());
                 Ok::<_, Infallible>(response.map(|body| watched.carrying(body, endless)))
-            }
+            })
         });
 
         let mut builder = auto::Builder::new(TokioExecutor::new());

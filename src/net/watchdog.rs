@@ -4,79 +4,126 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::{Context, Poll};
+use std::task::Context;
 use std::time::Duration;
 
+use bytes::Bytes;
 use hyper::body::SizeHint;
 use tokio::time::Instant;
 
-use super::body::{Body, Polled};
+use super::body::{Body, BoxError, Polled};
+
+/// `client_timeout` is this many ticks long.
+const TICKS: usize = 4;
+
+/// A piece up to this size is not followed once hyper has taken it.
+const SMALL: usize = 4096;
 
 /// What is happening on one connection.
 #[derive(Default)]
 pub struct Activity {
-    /// Rises whenever a request arrives, or the client takes a piece of an answer.
-    progress: AtomicUsize,
+    requests: AtomicUsize,
     /// Requests that have not been answered in full.
     open: AtomicUsize,
-    /// Answers that are waiting for the client to read.
-    unread: AtomicUsize,
     /// Answers that are event streams, and so may never end.
     endless: AtomicUsize,
+    tick: AtomicUsize,
+    /// How much waits for the client to read, by the tick in which it began to. Each is timed by
+    /// itself, since over HTTP/2 one answer can stall while others move.
+    unread: [AtomicUsize; TICKS + 2],
+}
+
+/// Why a connection should close.
+pub enum Silence {
+    /// No request for a long time.
+    Idle,
+    /// No first request, or an answer that is not being read.
+    Stalled,
 }
 
 impl Activity {
     /// Call on a request's arrival, and send the answer through what it returns.
     pub fn begin(self: &Arc<Self>) -> Watched {
-        self.progress.fetch_add(1, Relaxed);
+        self.requests.fetch_add(1, Relaxed);
         self.open.fetch_add(1, Relaxed);
-        Watched { activity: self.clone(), body: Body::empty(), unread: false, endless: false }
+        Watched { activity: self.clone(), body: Body::empty(), unread: None, endless: false }
     }
 
     pub fn has_only_endless_answers(&self) -> bool {
         let open = self.open.load(Relaxed);
         open > 0 && open == self.endless.load(Relaxed)
     }
+
+    pub async fn silence(&self, client_timeout: Duration, keep_alive: Duration) -> Silence {
+        let (mut seen, mut busy) = (0, Instant::now());
+        loop {
+            tokio::time::sleep(client_timeout / TICKS as u32).await;
+            let tick = self.tick.fetch_add(1, Relaxed) + 1;
+            let requests = self.requests.load(Relaxed);
+            // The place after the current one is the oldest.
+            if self.unread[(tick + 1) % self.unread.len()].load(Relaxed) > 0
+                || (requests == 0 && tick >= TICKS)
+            {
+                return Silence::Stalled;
+            }
+            if requests != seen || self.open.load(Relaxed) > 0 {
+                (seen, busy) = (requests, Instant::now());
+            } else if busy.elapsed() >= keep_alive {
+                return Silence::Idle;
+            }
+        }
+    }
+
+    fn start_waiting(&self) -> usize {
+        let place = self.tick.load(Relaxed) % self.unread.len();
+        self.unread[place].fetch_add(1, Relaxed);
+        place
+    }
+
+    fn stop_waiting(&self, place: usize) {
+        self.unread[place].fetch_sub(1, Relaxed);
+    }
 }
 
 pub struct Watched {
     activity: Arc<Activity>,
     body: Body,
-    unread: bool,
+    /// Set while hyper has not asked for the next piece, which it does once the client makes room.
+    unread: Option<usize>,
     endless: bool,
 }
 
 impl Watched {
     pub fn carrying(mut self, body: Body, endless: bool) -> Watched {
-        self.body = body;
-        set(&mut self.endless, &self.activity.endless, endless);
+        if endless {
+            self.activity.endless.fetch_add(1, Relaxed);
+        }
+        (self.body, self.endless, self.unread) =
+            (body, endless, Some(self.activity.start_waiting()));
         self
     }
 }
 
-/// Keeps `count` equal to the number of flags that are set.
-fn set(flag: &mut bool, count: &AtomicUsize, to: bool) {
-    match (std::mem::replace(flag, to), to) {
-        (false, true) => count.fetch_add(1, Relaxed),
-        (true, false) => count.fetch_sub(1, Relaxed),
-        _ => 0,
-    };
-}
-
 impl hyper::body::Body for Watched {
-    type Data = bytes::Bytes;
-    type Error = super::body::BoxError;
+    type Data = Bytes;
+    type Error = BoxError;
 
-    /// hyper asks for the next piece only when the client has made room for it.
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
-        let this = self.get_mut();
-        let polled = Pin::new(&mut this.body).poll_frame(cx);
-        let handed_over = matches!(polled, Poll::Ready(Some(_)));
-        if handed_over {
-            this.activity.progress.fetch_add(1, Relaxed);
+        let Watched { activity, body, unread, .. } = self.get_mut();
+        unread.take().inspect(|&place| activity.stop_waiting(place));
+        let polled = Pin::new(&mut *body).poll_frame(cx);
+        if polled.is_ready() && !body.is_end_stream() {
+            *unread = Some(activity.start_waiting());
         }
-        set(&mut this.unread, &this.activity.unread, handed_over);
-        polled
+        let follow = |bytes: Bytes| match bytes.len() {
+            ..=SMALL => bytes,
+            _ => Bytes::from_owner(Unsent {
+                bytes,
+                place: activity.start_waiting(),
+                activity: activity.clone(),
+            }),
+        };
+        polled.map_ok(|frame| frame.map_data(follow))
     }
 
     fn is_end_stream(&self) -> bool {
@@ -90,36 +137,29 @@ impl hyper::body::Body for Watched {
 
 impl Drop for Watched {
     fn drop(&mut self) {
-        set(&mut self.unread, &self.activity.unread, false);
-        set(&mut self.endless, &self.activity.endless, false);
-        self.activity.progress.fetch_add(1, Relaxed);
+        self.unread.inspect(|&place| self.activity.stop_waiting(place));
+        if self.endless {
+            self.activity.endless.fetch_sub(1, Relaxed);
+        }
         self.activity.open.fetch_sub(1, Relaxed);
     }
 }
 
-/// Why a connection should close.
-pub enum Silence {
-    /// No request for a long time.
-    Idle,
-    /// No first request, or an answer that is not being read.
-    Stalled,
+/// A piece in hyper's hands, which can keep a whole result in memory until it has been written.
+struct Unsent {
+    bytes: Bytes,
+    activity: Arc<Activity>,
+    place: usize,
 }
 
-impl Activity {
-    pub async fn silence(&self, client_timeout: Duration, keep_alive: Duration) -> Silence {
-        let (mut seen, mut since) = (self.progress.load(Relaxed), Instant::now());
-        loop {
-            tokio::time::sleep(client_timeout.min(keep_alive) / 4).await;
-            let progress = self.progress.load(Relaxed);
-            if progress != seen {
-                (seen, since) = (progress, Instant::now());
-            } else if progress == 0 || self.unread.load(Relaxed) > 0 {
-                if since.elapsed() >= client_timeout {
-                    return Silence::Stalled;
-                }
-            } else if self.open.load(Relaxed) == 0 && since.elapsed() >= keep_alive {
-                return Silence::Idle;
-            }
-        }
+impl AsRef<[u8]> for Unsent {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+impl Drop for Unsent {
+    fn drop(&mut self) {
+        self.activity.stop_waiting(self.place);
     }
 }

@@ -124,14 +124,15 @@ impl Lease {
     }
 
     /// For after the claim, when refusing would lose a result. One lease at a time may go over the
-    /// limit, so that those who wait cannot all be waiting for each other.
-    pub async fn grow_in_turn(&mut self, extra: usize) {
+    /// limit, so that those who wait cannot all be waiting for each other. After `by` any may, since
+    /// a slow reader can keep that turn for long.
+    pub async fn grow_in_turn(&mut self, extra: usize, by: Instant) {
         while !self.try_grow(extra) {
             self.overdraft = self
                 .overdraft
                 .take()
                 .or_else(|| self.budget.overdraft.clone().try_acquire_owned().ok());
-            if self.overdraft.is_some() {
+            if self.overdraft.is_some() || Instant::now() >= by {
                 return self.grow_anyway(extra);
             }
             Box::pin(sleep(POLL)).await;

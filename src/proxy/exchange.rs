@@ -38,14 +38,22 @@ pub async fn exchange(
 ) -> Fate {
     let started = Instant::now();
     let fate = match client.send(request, send_by).await {
-        Ok(response) => receive(response, route.policy.max_stored_response, budget).await,
+        Ok(response) => {
+            let room_by = send_by.min(Instant::now() + route.policy.timeout / 2);
+            receive(response, route.policy.max_stored_response, budget, room_by).await
+        }
         Err(error) => return Fate::Failed(error),
     };
     route.metrics.upstream_seconds.observe(started.elapsed().as_secs_f64());
     fate
 }
 
-async fn receive(response: Response<Streamed>, limit: usize, budget: &Arc<Budget>) -> Fate {
+async fn receive(
+    response: Response<Streamed>,
+    limit: usize,
+    budget: &Arc<Budget>,
+    room_by: Instant,
+) -> Fate {
     let (mut head, mut body) = response.into_parts();
     if head.status.is_informational() {
         return Fate::Failed(SendError::MaybeSent(
@@ -65,7 +73,7 @@ async fn receive(response: Response<Streamed>, limit: usize, budget: &Arc<Budget
         let Some(cost) = buffer.cost(&chunk) else {
             return Fate::Oversized(Box::new(head), resumed([buffer.finish(), chunk], body));
         };
-        buffer.lease.grow_in_turn(cost).await;
+        buffer.lease.grow_in_turn(cost, room_by).await;
         buffer.push(&chunk);
     }
     Fate::Answered(Answer { status: head.status, headers: head.headers, body: buffer.finish() })
@@ -92,17 +100,25 @@ impl Fate {
         self.evidence().head().map(|(status, _)| status)
     }
 
+    pub fn cause(&self) -> Option<&str> {
+        match self {
+            Fate::CutShort(_, cause)
+            | Fate::Failed(SendError::MaybeSent(cause) | SendError::NeverSent(cause)) => {
+                Some(cause)
+            }
+            Fate::Answered(_) | Fate::Oversized(..) => None,
+        }
+    }
+
     pub fn into_response(self, report: &mut Report) -> Result<Response<Body>, Refusal> {
+        report.cause = self.cause().map(str::to_owned).or(report.cause.take());
         match self {
             Fate::Answered(answer) => Ok(body::response(answer)),
             Fate::Oversized(head, body) => Ok(body::streamed(*head, body)),
-            Fate::CutShort(_, cause) => Err(report.blame(Refusal::OutcomeUnknown, cause)),
-            Fate::Failed(SendError::MaybeSent(cause)) => {
-                Err(report.blame(Refusal::OutcomeUnknown, cause))
+            Fate::CutShort(..) | Fate::Failed(SendError::MaybeSent(_)) => {
+                Err(Refusal::OutcomeUnknown)
             }
-            Fate::Failed(SendError::NeverSent(cause)) => {
-                Err(report.blame(Refusal::UpstreamUnreachable, cause))
-            }
+            Fate::Failed(SendError::NeverSent(_)) => Err(Refusal::UpstreamUnreachable),
         }
     }
 }

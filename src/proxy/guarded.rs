@@ -78,15 +78,18 @@ impl Proxy {
             Ok(fate) => fate,
             Err(_) => {
                 reply.refuse(Refusal::UpstreamTimeout);
-                // With no answer by then, there is nothing to write: an overdue claim is an unknown.
-                let late = timeout_at(deadline, exchange).await;
-                reply.report.late(late.as_ref().ok().and_then(|fate| fate.status()));
-                late.map_err(|_| Refusal::OutcomeUnknown)?
+                let Ok(fate) = timeout_at(deadline, exchange).await else {
+                    // There is nothing to write: an overdue claim is an unknown.
+                    reply.report.gave_up();
+                    return Ok(());
+                };
+                fate.status().inspect(|&status| reply.report.late(status));
+                fate
             }
         };
 
         // The record changes first, so that an immediate retry on another replica sees it.
-        self.settle(&route, claimed, fate.evidence()).await;
+        self.settle(&route, claimed, (fate.evidence(), fate.cause())).await;
         let response = fate.into_response(&mut reply.report)?;
         reply.send(Outcome::Executed, response);
         Ok(())

@@ -130,9 +130,12 @@ fn join(headers: &mut HeaderMap, name: HeaderName, separator: &str, last: Option
 }
 
 /// Names the operation, and asks for an answer in the one encoding that suits every retry.
-pub fn name_operation(headers: &mut HeaderMap, operation: Uuid) {
-    let id = HeaderValue::from_str(operation.hyphenated().encode_lower(&mut Uuid::encode_buffer()));
-    headers.insert(OPERATION_ID, id.expect("a UUID is a valid header value"));
+pub fn name_operation(headers: &mut HeaderMap, operation: Option<Uuid>) {
+    if let Some(operation) = operation {
+        let id =
+            HeaderValue::from_str(operation.hyphenated().encode_lower(&mut Uuid::encode_buffer()));
+        headers.insert(OPERATION_ID, id.expect("a UUID is a valid header value"));
+    }
     headers.insert(header::ACCEPT_ENCODING, const { HeaderValue::from_static("identity") });
 }
 

@@ -103,9 +103,10 @@ impl Handler for Proxy {
         let reply = Reply::new(report, sender);
         let (tasks, request) =
             (self.tasks.clone(), intake::Inbound { route: route.clone(), arrival, head });
+        // Boxed, so that the future is built in place and not copied from call to call.
         match policy.mode {
-            Mode::Observe => tasks.spawn(self.observe(request, body, reply)),
-            _ => tasks.spawn(self.guard(request, body, reply)),
+            Mode::Observe => tasks.spawn(Box::pin(self.observe(request, body, reply))),
+            _ => tasks.spawn(Box::pin(self.guard(request, body, reply))),
         };
         // The task goes without answering only if it panicked, perhaps after forwarding.
         answered

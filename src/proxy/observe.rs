@@ -88,7 +88,7 @@ impl Proxy {
         let (deadline, protected) = (claimed.since + route.policy.give_up, claimed.protected);
         let fate =
             timeout_at(deadline, fate(overheard)).await.map_err(|_| Refusal::OutcomeUnknown)?;
-        self.settle(route, claimed, fate.evidence()).await;
+        self.settle(route, claimed, (fate.evidence(), fate.cause())).await;
         fate.into_response(report)?;
         protected.then_some(Outcome::Executed).ok_or(Refusal::Unavailable)
     }

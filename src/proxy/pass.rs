@@ -25,7 +25,7 @@ pub async fn pass(
     arrival: Arrival,
     mut head: request::Parts,
     body: Incoming,
-    mut report: Report,
+    mut report: Box<Report>,
 ) -> Response<Body> {
     arrival.stamp(&mut head, route);
     let websocket = arrival.websocket.then(|| head.extensions.remove::<OnUpgrade>()).flatten();

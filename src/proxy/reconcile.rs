@@ -12,6 +12,7 @@ use super::report::Report;
 use super::table::Route;
 use crate::net::client::Client;
 use crate::rules::claim::Evidence;
+use crate::rules::decide::Attempt;
 use crate::rules::headers::Verdict;
 use crate::rules::record::{Kept, Origin, Record, RecordId};
 use crate::rules::refusal::Refusal;
@@ -26,7 +27,7 @@ impl Proxy {
         client: &Arc<Client>,
         caller: &HeaderMap,
         (id, version): (RecordId, Option<Token>),
-        record: &Record,
+        (record, attempt): (&Record, &Attempt),
         report: &mut Report,
     ) -> Result<Option<Verdict>, Refusal> {
         let mut request = client.get(self.merchants.identity_headers(caller));
@@ -39,7 +40,14 @@ impl Proxy {
 
         let result = match (verdict, evidence) {
             (Some(Verdict::Executed), Some(Evidence::Answered(answer))) => {
-                Some(Kept::Whole(answer.clone()))
+                {
+                    let mut answer = answer.clone();
+                    // Cookies are replayed to the first credentials, and these were issued to the retry's.
+                    if attempt.credentials != record.credentials {
+                        answer.drop_cookies();
+                    }
+                    Some(Kept::Whole(answer))
+                }
             }
             (Some(Verdict::Executed), Some(Evidence::Oversized(status, _))) => {
                 Some(Kept::StatusOnly(status))
@@ -58,7 +66,13 @@ impl Proxy {
         }
         self.metrics.reconciled.inc();
         let Origin { merchant, key, .. } = &*record.origin;
-        tracing::info!(merchant, key, operation_id = %record.operation, executed, "reconciled");
+        tracing::info!(
+            merchant,
+            key,
+            operation_id = record.operation.map(display),
+            executed,
+            "reconciled"
+        );
         Ok(verdict)
     }
 }

@@ -51,10 +51,11 @@ macro_rules! log_line {
 }
 
 impl Report {
-    pub fn new(route: Arc<Route>, head: &request::Parts) -> Report {
+    /// Boxed, since it moves through several futures, each of which would keep room for it.
+    pub fn new(route: Arc<Route>, head: &request::Parts) -> Box<Report> {
         let header_if =
             |wanted: bool, name| wanted.then(|| head.headers.get(name).cloned()).flatten();
-        Report {
+        Box::new(Report {
             started: Instant::now(),
             method: head.method.clone(),
             uri: head.uri.clone(),
@@ -71,10 +72,10 @@ impl Report {
             operation: None,
             differs: None,
             cause: None,
-        }
+        })
     }
 
-    pub fn observed(route: Arc<Route>, head: &request::Parts) -> Report {
+    pub fn observed(route: Arc<Route>, head: &request::Parts) -> Box<Report> {
         let mut report = Report::new(route, head);
         report.observed = true;
         report
@@ -87,7 +88,7 @@ impl Report {
     }
 
     pub fn claimed(&mut self, claimed: &Claimed) {
-        self.operation = Some(claimed.claim.record().operation);
+        self.operation = claimed.claim.record().operation;
         if claimed.claim.answers_challenge() {
             self.route.metrics.resubmissions.inc();
         }
@@ -98,15 +99,15 @@ impl Report {
         }
     }
 
-    /// What came of a write after its client was told to retry.
-    pub fn late(&self, status: Option<StatusCode>) {
-        match status {
-            Some(status) if self.route.log_requests => {
-                log_line!(info, self, "late answer", status = status.as_u16())
-            }
-            Some(_) => {}
-            None => log_line!(warn, self, "no answer",),
+    /// The upstream has answered after its client was told to retry.
+    pub fn late(&self, status: StatusCode) {
+        if self.route.log_requests {
+            log_line!(info, self, "late answer", status = status.as_u16());
         }
+    }
+
+    pub fn gave_up(&self) {
+        log_line!(warn, self, "outcome unknown", cause = "no answer within give_up");
     }
 
     pub fn refuse(&mut self, refusal: Refusal) -> Response<Body> {
@@ -169,12 +170,12 @@ impl Drop for Report {
 
 /// The way back to a client from the task that serves it. Only the first answer is sent.
 pub struct Reply {
-    pub report: Report,
+    pub report: Box<Report>,
     client: Option<oneshot::Sender<Response<Body>>>,
 }
 
 impl Reply {
-    pub fn new(report: Report, client: oneshot::Sender<Response<Body>>) -> Reply {
+    pub fn new(report: Box<Report>, client: oneshot::Sender<Response<Body>>) -> Reply {
         Reply { report, client: Some(client) }
     }
 

@@ -8,6 +8,7 @@ use uuid::Uuid;
 
 use super::Proxy;
 use super::budget::Lease;
+
 use super::table::Route;
 use super::turn::Claimed;
 use crate::rules::claim::{Evidence, Settlement};
@@ -27,7 +28,8 @@ struct Unsaved {
     /// Whether the write may have had an effect.
     spent: bool,
     origin: Arc<Origin>,
-    operation: Uuid,
+    operation: Option<Uuid>,
+    protected: bool,
     _lease: Lease,
 }
 
@@ -37,7 +39,7 @@ impl Proxy {
         self: &Arc<Self>,
         route: &Route,
         claimed: Claimed,
-        evidence: Evidence<'_>,
+        (evidence, cause): (Evidence<'_>, Option<&str>),
     ) {
         let Claimed { claim, id, versions: over, protected, .. } = claimed;
         let (origin, operation) = (claim.record().origin.clone(), claim.record().operation);
@@ -52,7 +54,16 @@ impl Proxy {
             }
             Some(Record { state: State::Unknown { .. }, .. }) if spent => {
                 let Origin { merchant, key, .. } = &*origin;
-                tracing::warn!(route = route.name, merchant, key, operation_id = %operation, "outcome unknown");
+                let status = evidence.head().map(|(status, _)| status.as_u16());
+                tracing::warn!(
+                    route = route.name,
+                    merchant,
+                    key,
+                    operation_id = operation.map(display),
+                    status,
+                    cause,
+                    "outcome unknown"
+                );
             }
             _ => {}
         }
@@ -61,11 +72,11 @@ impl Proxy {
         let mut lease = self.budget.lease();
         // The Redis client copies a value twice on its way out.
         lease.grow_anyway(OVERHEAD + 3 * entry.bytes.len());
-        let unsaved = Unsaved { entry, over, spent, origin, operation, _lease: lease };
+        let unsaved = Unsaved { entry, over, spent, origin, operation, protected, _lease: lease };
         if protected {
             let Err(cause) = self.save(&unsaved).await else { return };
             let Origin { merchant, key, .. } = &*unsaved.origin;
-            tracing::warn!(merchant, key, operation_id = %operation, %cause, "not saved yet");
+            tracing::warn!(merchant, key, operation_id = operation.map(display), %cause, "not saved yet");
         } else if self.budget.is_half_spent() {
             // A route that forwards through an outage must not be stopped by its own backlog.
             return;
@@ -85,12 +96,26 @@ impl Proxy {
     }
 
     async fn save(&self, unsaved: &Unsaved) -> Result<(), StoreError> {
-        if let Put::Held(_) = self.store.save(&unsaved.entry, unsaved.over).await?
+        let mut over = unsaved.over;
+        while let Put::Held(held) = self.store.save(&unsaved.entry, over).await?
             && unsaved.spent
         {
+            // An unprotected write never saw the record, which may be an earlier attempt's release.
+            over = [held.token(), None];
+            if !unsaved.protected && self.store.open(held).await == Ok(None) {
+                continue;
+            }
             self.metrics.possible_duplicates.inc();
             let Origin { merchant, key, method, path } = &*unsaved.origin;
-            tracing::error!(merchant, key, method, path, operation_id = %unsaved.operation, "possible duplicate");
+            tracing::error!(
+                merchant,
+                key,
+                method,
+                path,
+                operation_id = unsaved.operation.map(display),
+                "possible duplicate"
+            );
+            break;
         }
         Ok(())
     }

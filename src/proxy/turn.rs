@@ -7,8 +7,10 @@ use http::HeaderMap;
 use tokio::time::{Instant, sleep};
 
 use super::Proxy;
+
 use super::report::Report;
 use super::table::Route;
+
 use crate::rules::answer::Answer;
 use crate::rules::claim::{Claim, Evidence};
 use crate::rules::decide::{Attempt, Decision, decide, may_reconcile, replay};
@@ -92,7 +94,7 @@ impl Proxy {
                         return Ok(Turn::Claimed(claimed));
                     }
                     if error.in_doubt {
-                        Box::pin(self.settle(route, claimed, Evidence::NeverSent)).await;
+                        Box::pin(self.settle(route, claimed, (Evidence::NeverSent, None))).await;
                     }
                     return Err(refusal);
                 }
@@ -107,8 +109,15 @@ impl Proxy {
                 .filter(|_| !observing && may_reconcile(&record, attempt, now()));
             let reconciled = match reconciler {
                 Some(client) => {
-                    Box::pin(self.reconcile(route, client, headers, (*id, over), &record, report))
-                        .await?
+                    Box::pin(self.reconcile(
+                        route,
+                        client,
+                        headers,
+                        (*id, over),
+                        (&record, attempt),
+                        report,
+                    ))
+                    .await?
                 }
                 None => None,
             };
@@ -149,7 +158,7 @@ impl Proxy {
         report: &mut Report,
     ) -> Result<Next, Refusal> {
         let now = now();
-        report.operation = Some(record.operation);
+        report.operation = record.operation;
         match decide(&record, attempt, &route.policy, now) {
             Decision::Claim => Ok(Next::Claim(None)),
             Decision::TakeOver => Ok(Next::Claim(Some(record))),

@@ -7,7 +7,7 @@ use super::answer::Answer;
 use super::decide::Attempt;
 use super::dialect::StepUpSignal;
 use super::headers::Verdict;
-use super::policy::Policy;
+use super::policy::{Mode, Policy};
 use super::record::{Kept, Record, State};
 use super::time::Time;
 
@@ -68,7 +68,8 @@ impl Claim {
             origin: attempt.origin.clone(),
             fingerprint: previous.as_ref().map_or(attempt.fingerprint, |first| first.fingerprint),
             credentials: attempt.credentials,
-            operation: previous.as_ref().map_or(fresh, |first| first.operation),
+            operation: (policy.mode != Mode::Observe)
+                .then(|| previous.as_ref().and_then(|first| first.operation).unwrap_or(fresh)),
             claimed_at: now,
             ttl: policy.ttl,
             state: State::InProgress { deadline },

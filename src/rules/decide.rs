@@ -47,14 +47,18 @@ pub fn decide(record: &Record, attempt: &Attempt, policy: &Policy, now: Time) ->
         false => Decision::Refuse(Refusal::CredentialsChanged),
     };
     match &record.state {
-        State::InProgress { deadline } if now < *deadline => Decision::Refuse(Refusal::InProgress),
+        State::InProgress { .. } if !record.is_overdue(now) => {
+            Decision::Refuse(Refusal::InProgress)
+        }
         State::Completed { result: Kept::Whole(_), .. } => if_entitled(Decision::Replay),
         State::Completed { .. } => if_entitled(Decision::Refuse(Refusal::ResultUnavailable)),
         // Whatever its credentials: only the upstream can judge the challenge.
         State::Challenged { .. } if attempt.steps_up => Decision::TakeOver,
         State::Challenged { .. } => if_entitled(Decision::Replay),
-        // What is left is unknown.
-        _ if policy.on_unknown == OnUnknown::Forward => if_entitled(Decision::TakeOver),
+        // What is left is unknown. The upstream can only deduplicate an operation that it can recognise.
+        _ if policy.on_unknown == OnUnknown::Forward && record.operation.is_some() => {
+            if_entitled(Decision::TakeOver)
+        }
         State::Unknown { answer: Some(_), .. } => if_entitled(Decision::Replay),
         State::Unknown { .. } | State::InProgress { .. } => {
             Decision::Refuse(Refusal::OutcomeUnknown)
@@ -65,7 +69,8 @@ pub fn decide(record: &Record, attempt: &Attempt, policy: &Policy, now: Time) ->
 /// Whether the upstream may be asked what became of the record's write. Before the deadline the
 /// write could still arrive, so "not executed" would prove nothing.
 pub fn may_reconcile(record: &Record, attempt: &Attempt, now: Time) -> bool {
-    record.unknown_deadline(now).is_some_and(|deadline| now >= deadline)
+    record.is_overdue(now)
+        && record.operation.is_some()
         && !record.has_lapsed(now)
         && record.fingerprint.matches(&attempt.fingerprint)
         && attempt.may_see(record)

@@ -11,6 +11,9 @@ use super::pointer::Pointer;
 /// The code that JSON-RPC 2.0 leaves to servers, and that UCP uses for every refusal.
 const SERVER_ERROR: i32 = -32000;
 
+/// A longer `id` is not echoed: a refusal's memory is not charged to anyone.
+const MAX_ID: usize = 1024;
+
 /// A request's `id`, as the JSON text that the client sent.
 #[derive(Clone, Debug)]
 pub struct RequestId(String);
@@ -24,7 +27,10 @@ pub fn id_span(json: &[u8]) -> Option<Range<usize>> {
 
 impl RequestId {
     pub fn of(body: &[u8]) -> Option<RequestId> {
-        Some(RequestId(String::from_utf8_lossy(&body[id_span(body)?]).into_owned()))
+        Some(RequestId(
+            String::from_utf8_lossy(&body[id_span(body).filter(|span| span.len() <= MAX_ID)?])
+                .into_owned(),
+        ))
     }
 
     /// An error response that carries the dialect's own envelope as its `data`.

@@ -7,7 +7,7 @@ use uuid::fmt::Hyphenated;
 use uuid::{Variant, Version};
 
 use super::path;
-use super::pointer::{Pointer, id_text};
+use super::pointer::{Pointer, id_text, is_well_formed};
 use super::refusal::Refusal;
 
 const MAX_OPAQUE: usize = 255;
@@ -41,6 +41,11 @@ impl KeyRules {
         matches!(&self.place, KeyPlace::Header(name) if !headers.contains_key(name))
     }
 
+    /// Whether the request is known to have a key, without reading its body.
+    pub fn is_surely_present(&self, headers: &HeaderMap) -> bool {
+        matches!(&self.place, KeyPlace::Header(name) if headers.contains_key(name))
+    }
+
     /// `None` when the request has no key. `body` matters only where the key is in it.
     pub fn find(
         &self,
@@ -52,6 +57,10 @@ impl KeyRules {
             KeyPlace::Header(name) => sole(
                 headers.get_all(name).iter().map(|value| self.format.parse(value.to_str().ok()?)),
             ),
+            // The upstream may find a key where we cannot, as in JSON with a NaN or under gzip.
+            KeyPlace::Body(_) if !body.trim_ascii().is_empty() && !is_well_formed(body) => {
+                Err(Refusal::KeyInvalid)
+            }
             KeyPlace::Body(pointer) => {
                 let values = pointer.find(body).into_iter().filter(|raw| raw.get() != "null");
                 sole(values.map(|raw| self.format.parse(&id_text(raw)?)))

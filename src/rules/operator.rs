@@ -33,18 +33,13 @@ impl Change {
     pub fn apply(self, record: Record, now: Time) -> Result<Option<Record>, NotAllowed> {
         let name = record.state_name(now);
         match self {
-            Change::Resolve(answer) => match record.unknown_deadline(now) {
-                Some(_) => Ok(Some(record.completed(Kept::Whole(answer), now))),
-                None => Err(NotAllowed::NotUnknown(name)),
-            },
-            Change::Release { force } => match (&record.state, record.status()) {
-                (State::InProgress { deadline } | State::Unknown { deadline, .. }, _) => {
-                    if now < *deadline {
-                        Err(NotAllowed::BeforeDeadline(*deadline))
-                    } else {
-                        Ok(None)
-                    }
-                }
+            Change::Resolve(answer) if record.is_unknown(now) => {
+                Ok(Some(record.completed(Kept::Whole(answer), now)))
+            }
+            Change::Resolve(_) => Err(NotAllowed::NotUnknown(name)),
+            Change::Release { .. } if record.is_overdue(now) => Ok(None),
+            Change::Release { force } => match (record.deadline(), record.status()) {
+                (Some(deadline), _) => Err(NotAllowed::BeforeDeadline(deadline)),
                 (_, Some(status)) if status.is_success() => Err(NotAllowed::Succeeded),
                 (_, Some(status)) if !force => Err(NotAllowed::NeedsForce(status.as_u16())),
                 _ => Ok(None),

@@ -1,10 +1,20 @@
 //! Folding a path, so that every spelling that some framework takes for it looks the same.
 
+use std::borrow::Cow;
+
 use percent_encoding::percent_decode_str;
 
 /// In order: percent-escapes, letter case, `;params`, `//`, dot segments, a trailing slash.
 /// A backslash separates segments too, as it does for URL parsers that follow WHATWG.
-pub fn fold(path: &str) -> String {
+pub fn fold(path: &str) -> Cow<'_, str> {
+    let plain = |byte: u8| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_' | b'/');
+    if path.starts_with('/')
+        && path.bytes().all(plain)
+        && !path.ends_with('/')
+        && !path.contains("//")
+    {
+        return path.into();
+    }
     let decoded = percent_decode_str(path).decode_utf8_lossy().to_lowercase();
     let mut folded = String::with_capacity(decoded.len());
     for segment in decoded.split(['/', '\\']) {
@@ -20,7 +30,7 @@ pub fn fold(path: &str) -> String {
     if folded.is_empty() {
         folded.push('/');
     }
-    folded
+    folded.into()
 }
 
 /// A host name as routes compare it: lower case, without port or final dot.

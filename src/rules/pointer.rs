@@ -37,13 +37,27 @@ impl Pointer {
 
     /// Every value at the pointer: several where members are duplicated, none in malformed JSON.
     pub fn find<'a>(&self, json: &'a [u8]) -> Vec<&'a RawValue> {
-        let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
-        let mut found = children(json, &self.0[0]);
+        let mut found = children(without_bom(json), &self.0[0]);
         for step in &self.0[1..] {
             found = found.iter().flat_map(|raw| children(raw.get().as_bytes(), step)).collect();
         }
         found
     }
+}
+
+/// Whether `find` can be trusted to have seen all of the document.
+pub fn is_well_formed(json: &[u8]) -> bool {
+    match without_bom(json).trim_ascii_start() {
+        // Read as `find` reads it, which is stricter about members' names.
+        object @ [b'{', ..] => {
+            serde_json::Deserializer::from_slice(object).deserialize_any(Step("")).is_ok()
+        }
+        other => serde_json::from_slice::<&RawValue>(other).is_ok(),
+    }
+}
+
+fn without_bom(json: &[u8]) -> &[u8] {
+    json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json)
 }
 
 /// A string's text, or an integer's digits: the two forms that ids come in.

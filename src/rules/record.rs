@@ -39,7 +39,8 @@ pub struct Record {
     pub origin: Arc<Origin>,
     pub fingerprint: Fingerprint,
     pub credentials: Credentials,
-    pub operation: Uuid,
+    /// `None` for a write that was only observed: the upstream was given no id to know it by.
+    pub operation: Option<Uuid>,
     pub claimed_at: Time,
     pub ttl: Duration,
     pub state: State,
@@ -74,18 +75,33 @@ pub enum Kept {
 }
 
 impl Record {
-    /// The deadline of a write that may have executed; `None` in every other state.
-    pub fn unknown_deadline(&self, now: Time) -> Option<Time> {
+    /// When the write can no longer be sent or answered; `None` once it has a result.
+    pub fn deadline(&self) -> Option<Time> {
         match self.state {
-            State::InProgress { deadline } if now >= deadline => Some(deadline),
-            State::Unknown { deadline, .. } => Some(deadline),
-            _ => None,
+            State::InProgress { deadline } | State::Unknown { deadline, .. } => Some(deadline),
+            State::Completed { .. } | State::Challenged { .. } => None,
+        }
+    }
+
+    pub fn is_overdue(&self, now: Time) -> bool {
+        self.deadline().is_some_and(|deadline| now >= deadline)
+    }
+
+    pub fn is_unknown(&self, now: Time) -> bool {
+        matches!(self.state, State::Unknown { .. }) || self.is_overdue(now)
+    }
+
+    /// Until when the record holds its key.
+    pub fn held_until(&self) -> Time {
+        match self.state {
+            State::Completed { at, .. } | State::Challenged { at, .. } => at + self.ttl,
+            State::InProgress { deadline } | State::Unknown { deadline, .. } => deadline + self.ttl,
         }
     }
 
     /// An unknown that is still listed but no longer holds its key.
     pub fn has_lapsed(&self, now: Time) -> bool {
-        self.unknown_deadline(now).is_some_and(|deadline| now >= deadline + self.ttl)
+        self.is_unknown(now) && now >= self.held_until()
     }
 
     /// From when the record belongs in the list of unknowns, unless it changes first.
@@ -99,12 +115,10 @@ impl Record {
 
     /// When the store may forget the record.
     pub fn expires_at(&self) -> Time {
-        match self.state {
-            State::Completed { at, .. } | State::Challenged { at, .. } => at + self.ttl,
-            State::InProgress { deadline } | State::Unknown { deadline, .. } => {
-                deadline + self.ttl.max(LISTED_FOR)
-            }
-        }
+        self.deadline()
+            .map(|deadline| deadline + LISTED_FOR)
+            .into_iter()
+            .fold(self.held_until(), Time::max)
     }
 
     pub fn answer(&self) -> Option<&Answer> {
@@ -125,7 +139,7 @@ impl Record {
 
     pub fn state_name(&self, now: Time) -> &'static str {
         match self.state {
-            State::InProgress { deadline } if now < deadline => "in_progress",
+            State::InProgress { .. } if !self.is_overdue(now) => "in_progress",
             State::InProgress { .. } | State::Unknown { .. } => "unknown",
             State::Completed { .. } => "completed",
             State::Challenged { .. } => "challenged",

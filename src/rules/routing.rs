@@ -1,12 +1,13 @@
 //! Which route a request belongs to.
 
+use std::cmp;
 use std::collections::HashMap;
 
 use http::{Method, header, request};
 
 use super::headers::{is_write, method_overrides};
 use super::path::{fold, fold_host};
-use super::policy::{Mode, Policy};
+use super::policy::Policy;
 
 /// The position of `[defaults]` among the routes.
 pub const DEFAULT: usize = 0;
@@ -150,21 +151,27 @@ impl Router {
             return sent.or(folded).unwrap_or(DEFAULT);
         }
 
-        let strictness = |route| (policy(route).mode, policy(route).key_required);
-        let for_write = |method: &Method| match matches(method) {
-            (None, Some(folded)) if policy(folded).mode == Mode::Enforce => folded,
-            (sent, folded) => {
-                let preferred = folded.or(sent).unwrap_or(DEFAULT);
-                let readings = [sent.unwrap_or(DEFAULT), folded.unwrap_or(DEFAULT), preferred];
-                // Of equals, `max_by_key` takes the last.
-                readings.into_iter().max_by_key(|&route| strictness(route)).unwrap_or(DEFAULT)
+        // Where a key is optional, a write without one is as good as exempt.
+        let strictness = |route| {
+            let policy: &Policy = policy(route);
+            (policy.mode, policy.key_required || policy.key.is_surely_present(&head.headers))
+        };
+        let for_write = |method: &Method| {
+            let (sent, folded) = matches(method);
+            if sent == folded {
+                return sent.unwrap_or(DEFAULT);
             }
+            // Of equals, `max_by_key` takes the last.
+            let readings = [sent, folded, folded.or(sent)].map(|route| route.unwrap_or(DEFAULT));
+            readings.into_iter().max_by_key(|&route| strictness(route)).unwrap_or(DEFAULT)
         };
         // An unreadable override stands for a method that no route can be limited to.
         let overrides = method_overrides(&head.headers).map(|value| {
             Method::from_bytes(&value.as_bytes().to_ascii_uppercase()).unwrap_or(Method::CONNECT)
         });
-        let readings = overrides.map(|method| for_write(&method)).chain([for_write(&head.method)]);
-        readings.max_by_key(|&route| (strictness(route), route != DEFAULT)).unwrap_or(DEFAULT)
+        let stricter = |one, other| {
+            cmp::max_by_key(other, one, |&route| (strictness(route), route != DEFAULT))
+        };
+        overrides.map(|method| for_write(&method)).fold(for_write(&head.method), stricter)
     }
 }

@@ -47,22 +47,25 @@ impl Sealed {
     }
 }
 
-#[derive(Clone, Copy)]
-pub struct Write<'a> {
-    pub entry: &'a Entry,
+#[derive(Clone)]
+pub struct Write {
+    pub entry: Entry,
     /// The versions that may be replaced, besides the entry's own: a write may be repeated.
     pub over: [Option<Token>; 2],
     pub intent: Intent,
 }
 
-impl Write<'_> {
+impl Write {
     pub fn may_replace(&self, stored: &[u8]) -> bool {
         Token::of(stored)
             .is_some_and(|token| token == self.entry.token || self.over.contains(&Some(token)))
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// What a read found, or what stood in a write's way.
+pub type Found = Result<Option<Bytes>, StoreError>;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Intent {
     /// Refused by a store that is full or unfit.
     Claim,

@@ -24,7 +24,11 @@ pub const VERSION: u8 = 1;
 
 /// Below this, compression costs more CPU than the rest of the record's handling, to save little.
 const COMPRESS_FROM: usize = 1024;
-const LEVEL: i32 = 1;
+const LEVEL: i32 = 3;
+
+/// Header and field names that payment APIs have in common, which one small result cannot learn
+/// from itself. It is part of the format: records do not open with any other bytes.
+const VOCABULARY: &[u8] = include_bytes!("vocabulary.txt");
 
 /// Above the largest `max_stored_response`, with its headers.
 const MAX_ANSWER: u64 = 257 << 20;
@@ -45,6 +49,7 @@ struct Head<'a> {
     content: [u8; 16],
     hints: [[u8; 2]; 5],
     credentials: [u8; 16],
+    /// All zeros for none.
     operation: [u8; 16],
     claimed_at: u64,
     ttl: u64,
@@ -88,7 +93,7 @@ pub fn encode(record: &Record, mut out: Vec<u8>) -> Vec<u8> {
         content: record.fingerprint.content,
         hints: record.fingerprint.hints,
         credentials: record.credentials.0,
-        operation: record.operation.into_bytes(),
+        operation: record.operation.unwrap_or_default().into_bytes(),
         claimed_at: record.claimed_at.0,
         ttl: millis(record.ttl),
         state: match record.state {
@@ -146,7 +151,7 @@ pub fn decode(bytes: &Bytes) -> Result<Record, Unreadable> {
         }),
         fingerprint: Fingerprint { exact: head.exact, content: head.content, hints: head.hints },
         credentials: Credentials(head.credentials),
-        operation: Uuid::from_bytes(head.operation),
+        operation: Some(Uuid::from_bytes(head.operation)).filter(|id| !id.is_nil()),
         claimed_at: Time(head.claimed_at),
         ttl: Duration::from_millis(head.ttl),
         state,
@@ -158,7 +163,7 @@ fn append(value: &impl Serialize, out: Vec<u8>) -> Vec<u8> {
 }
 
 fn pack(answer: &Answer) -> (Packing, Vec<u8>) {
-    thread_local!(static COMPRESSOR: RefCell<Option<Compressor<'static>>> = RefCell::new(Compressor::new(LEVEL).ok()));
+    thread_local!(static COMPRESSOR: RefCell<Option<Compressor<'static>>> = RefCell::new(Compressor::with_dictionary(LEVEL, VOCABULARY).ok()));
 
     let headers =
         answer.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes())).collect();
@@ -177,12 +182,11 @@ fn pack(answer: &Answer) -> (Packing, Vec<u8>) {
 }
 
 fn decompress(packed: &[u8], length: u64) -> Option<Bytes> {
-    thread_local!(static DECOMPRESSOR: RefCell<Decompressor<'static>> = RefCell::default());
+    thread_local!(static DECOMPRESSOR: RefCell<Option<Decompressor<'static>>> = RefCell::new(Decompressor::with_dictionary(VOCABULARY).ok()));
 
     let length = usize::try_from(length).ok().filter(|_| length <= MAX_ANSWER)?;
     DECOMPRESSOR
-        .with_borrow_mut(|decompressor| decompressor.decompress(packed, length))
-        .ok()
+        .with_borrow_mut(|decompressor| decompressor.as_mut()?.decompress(packed, length).ok())
         .map(Bytes::from)
 }
 

@@ -14,7 +14,6 @@ mod redis;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use prometheus::Histogram;
 use tokio::time::Instant;
 
@@ -113,16 +112,20 @@ impl Store {
 
     /// Writes a claim, if the key is free or still holds the version `over`.
     pub async fn claim(&self, entry: &Entry, over: Option<Token>) -> Result<Put, StoreError> {
-        let write = Write { entry, over: [over, None], intent: Intent::Claim };
+        let write = Write { entry: entry.clone(), over: [over, None], intent: Intent::Claim };
         self.put(write, &self.metrics.claim_seconds).await
     }
 
     /// Writes what follows a claim, if the key holds nothing or one of the versions `over`.
     pub async fn save(&self, entry: &Entry, over: [Option<Token>; 2]) -> Result<Put, StoreError> {
-        self.put(Write { entry, over, intent: Intent::Save }, &self.metrics.save_seconds).await
+        self.put(
+            Write { entry: entry.clone(), over, intent: Intent::Save },
+            &self.metrics.save_seconds,
+        )
+        .await
     }
 
-    async fn put(&self, write: Write<'_>, seconds: &Histogram) -> Result<Put, StoreError> {
+    async fn put(&self, write: Write, seconds: &Histogram) -> Result<Put, StoreError> {
         let (id, started) = (write.entry.id, Instant::now());
         let held = match &self.backend {
             Backend::Embedded(embedded) => embedded.put(write, started + self.timeout).await,
@@ -138,7 +141,7 @@ impl Store {
             Backend::Embedded(embedded) => embedded.get(id, started + self.timeout).await,
             Backend::Redis(redis) => redis.get(id, started + self.timeout).await,
         };
-        let found: Option<Bytes> = self.measured(found, started, &self.metrics.read_seconds)?;
+        let found = self.measured(found, started, &self.metrics.read_seconds)?;
         Ok(found.map(|bytes| Sealed { id, bytes }))
     }
 

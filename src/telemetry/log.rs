@@ -42,6 +42,8 @@ struct Line {
     json: bool,
     bytes: Vec<u8>,
     scratch: String,
+    /// The last line's time, as text too: under load, many lines share a millisecond.
+    time: (u64, String),
 }
 
 impl<S: Subscriber> Layer<S> for Lines {
@@ -51,11 +53,15 @@ impl<S: Subscriber> Layer<S> for Lines {
             line.json = self.json;
             line.bytes.clear();
             let level = event.metadata().level().as_str();
-            // Writing to memory cannot fail, here or below.
-            let _ = match self.json {
-                true => write!(line.bytes, r#"{{"time":"{}","level":"{level}""#, now()),
-                false => write!(line.bytes, "{} {level:5}", now()),
+            let now = now();
+            if line.time.0 != now.0 {
+                line.time = (now.0, now.to_string());
+            }
+            let opening = match self.json {
+                true => [r#"{"time":""#, &line.time.1, r#"","level":""#, level, "\""],
+                false => ["", &line.time.1, " ", level, ""],
             };
+            opening.iter().for_each(|piece| line.bytes.extend_from_slice(piece.as_bytes()));
             event.record(line);
             line.bytes.extend_from_slice(if self.json { b"}\n" } else { b"\n" });
             sink::push(&line.bytes);
@@ -75,18 +81,28 @@ impl Line {
 
     fn scalar(&mut self, field: &Field, value: impl serde::Serialize) {
         self.name(field);
+        // Writing to memory cannot fail, here or below.
         let _ = serde_json::to_writer(&mut self.bytes, &value);
     }
 }
 
 impl Visit for Line {
     fn record_str(&mut self, field: &Field, value: &str) {
-        if self.json {
+        // Without an early exit, the compiler checks many bytes at a time.
+        let plain = value.bytes().fold(true, |plain, byte| {
+            plain & byte.is_ascii_graphic() & (byte != b'"') & (byte != b'\\')
+        });
+        if self.json && !plain {
             return self.scalar(field, value);
         }
         self.name(field);
+        if self.json {
+            return ["\"", value, "\""]
+                .iter()
+                .for_each(|piece| self.bytes.extend_from_slice(piece.as_bytes()));
+        }
         // Callers' text is quoted and escaped, so it cannot forge a field or drive the terminal.
-        let plain = value.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'"');
+
         let _ = match plain || field.name() == "message" {
             true => write!(self.bytes, "{value}"),
             false => write!(self.bytes, "{value:?}"),

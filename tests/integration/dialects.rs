@@ -236,6 +236,12 @@ async fn the_key_can_be_in_the_body() {
         .send()
         .await
         .refused(413, "request_too_large");
+    let lenient_json = format!(r#"{{"idempotency_key":"{key}","amount":NaN}}"#);
+    pay.to("POST", "/optional")
+        .body(lenient_json)
+        .send()
+        .await
+        .refused(400, "idempotency_key_invalid");
     assert_eq!(stack.api.executions(), 1);
     pay.without("x-merchant-id").to("POST", "/optional").send().await.fresh(201);
     assert_eq!(stack.api.last().body, r#"{"amount":100}"#);
@@ -262,6 +268,7 @@ async fn jsonrpc_answers_each_retry_under_its_own_id() {
         let conflict = call("77", 6).send().await.refused(409, "idempotency_key_reused").json();
         assert_eq!((&conflict["id"], &conflict["error"]["code"]), (&json!(77), &json!(-32000)));
         assert_eq!(conflict["error"]["data"]["code"], "idempotency_key_reused");
+        assert!(call(&"7".repeat(2000), 6).send().await.body.len() < 1000);
         assert_eq!(stack.api.executions(), 1);
     }
 }

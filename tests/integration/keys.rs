@@ -131,6 +131,8 @@ on_both_stores! {
         assert_eq!((asked.target.as_str(), asked.operation()), ("/reconcile?v=1", original.operation()));
         assert_eq!(["authorization", "x-merchant-id", "x-idempotency-key"].map(|name| asked.header(name)), [Some("token"), Some("acme"), None]);
 
+        assert_eq!(asked.header("cache-control"), Some("no-cache, no-store"));
+
         verdict("idempotency-outcome: executed");
         paid.with("authorization", "stranger").send().await.refused(504, UNKNOWN);
         paid.body("{}").send().await.refused(409, "idempotency_key_reused");
@@ -181,4 +183,18 @@ async fn callers_text_cannot_drive_the_terminal_or_forge_a_log_line() {
         &[r#"merchant="a\u{9b}31m\u{202e}\" outcome=replayed""#],
     );
     assert!(stack.command(&["keys", "list"]).await.ok().is_ascii());
+}
+
+#[tokio::test]
+async fn a_cookie_issued_while_reconciling_never_goes_to_other_credentials() {
+    let merchant = "merchant = { from = 'trusted-header', header = 'x-merchant-id' }";
+    let stack =
+        Stack::embedded(&format!("{merchant}\n{BRIEF}\nreconcile_url = '@API@/reconcile'")).await;
+    let answer = ["idempotency-outcome: executed", "set-cookie: session=second"];
+    stack
+        .api
+        .script("/reconcile", move |_| answer.map(|header| ("do-header", header.into())).into());
+    let pay = strand(&stack).await;
+    pay.with("authorization", "second").past(UNKNOWN).await.replayed(201);
+    assert_eq!(pay.send().await.replayed(201).header("set-cookie"), None);
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 
-use crate::rig::{Stack, assert_contains, until};
+use crate::rig::{Call, Stack, Store, assert_contains, until};
 
 #[tokio::test]
 async fn a_body_over_the_limit_is_refused_however_it_is_framed() {
@@ -131,4 +131,60 @@ async fn results_larger_than_the_whole_budget_take_turns_and_none_is_lost() {
     for (call, first) in calls.iter().zip(answers.await) {
         call.past("overloaded").await.replays(&first.unwrap().unwrap());
     }
+}
+
+#[tokio::test]
+async fn a_slow_reader_cannot_make_others_lose_their_results() {
+    let stack = Stack::embedded("max_buffered = '2MiB'\ndefaults = { timeout = '2s', give_up = '3s', max_stored_response = '32MiB' }").await;
+    let waiting = stack.pay().with("do-size", "500000");
+    let answer = waiting.with("do-hold", "1").begin();
+    stack.api.has_executed(1).await;
+    let _unread = stack.pay().with("do-size", "16000000").open().await;
+    until("the overdraft", async || stack.metric("onceward_buffered_bytes").await > 15e6).await;
+    stack.api.release();
+    answer.await.unwrap().unwrap();
+    until("the result", async || stack.record(&waiting).await["state"] != "in_progress").await;
+    assert_eq!(stack.record(&waiting).await["state"], "completed");
+}
+
+#[tokio::test]
+async fn over_http2_an_unread_answer_is_cut_off_while_others_move() {
+    let stack = Stack::embedded("client_timeout = '500ms'").await;
+    for size in ["20000", "1000000"] {
+        let socket = tokio::net::TcpStream::connect(("127.0.0.1", stack.port)).await.unwrap();
+        let (mut client, connection) = h2::client::Builder::new()
+            .initial_window_size(100)
+            .handshake::<_, bytes::Bytes>(socket)
+            .await
+            .unwrap();
+        let connection = tokio::spawn(connection);
+        let mut send = |call: Call| {
+            client
+                .send_request(call.over_http2().request().map(drop), true)
+                .map(|(answer, _)| answer)
+        };
+        let _unread = send(stack.pay().with("do-size", size)).unwrap().await.unwrap();
+        assert!(stack.metric("onceward_buffered_bytes").await > 0.0);
+        until("the connection to close", async || {
+            if let Ok(other) = send(stack.call("HEAD", "/")) {
+                let _ = other.await;
+            }
+            connection.is_finished()
+        })
+        .await;
+        stack.reaches("onceward_buffered_bytes", 0.0).await;
+    }
+}
+
+#[tokio::test]
+async fn a_crowd_that_wants_a_large_result_does_not_stop_payments() {
+    let stack = Stack::start(Store::Redis, "").await;
+    let large = stack.pay().with("do-size", "4000000");
+    large.send().await.fresh(201);
+    let crowd = join_all((0..600).map(|_| large.body("{}").begin()));
+    for _ in 0..10 {
+        stack.pay().send().await.fresh(201);
+    }
+    assert!(crowd.await.into_iter().all(|got| matches!(got.unwrap().unwrap().status, 409 | 503)));
+    assert!(stack.process.megabytes("VmHWM") < 268.0);
 }

@@ -67,3 +67,19 @@ async fn it_survives_a_store_outage_without_slowing_down() {
     );
     observed(&stack, "unavailable", 1).await;
 }
+
+#[tokio::test]
+async fn an_observed_unknown_is_never_asked_about_under_an_id_that_the_upstream_did_not_get() {
+    let settings = "[defaults]\nmode = 'observe'\ntimeout = '300ms'\ngive_up = '300ms'\non_unknown = 'forward'\nreconcile_url = '@API@/reconcile'";
+    let stack = Stack::embedded(settings).await;
+    stack
+        .api
+        .script("/reconcile", |_| vec![("do-header", "idempotency-outcome: not-executed".into())]);
+    let pay = stack.pay();
+    pay.with("do-hold", "1").send().await.refused(504, "upstream_timeout");
+    observed(&stack, "outcome_unknown", 1).await;
+    assert!(stack.reload("defaults.mode = 'enforce'").await);
+    pay.past("idempotency_in_progress").await.refused(504, "idempotency_outcome_unknown");
+    assert!(stack.unknowns().await[0]["operation_id"].is_null());
+    assert_eq!(stack.api.seen().len(), 1);
+}

@@ -228,8 +228,9 @@ async fn a_wiped_store_is_noticed_by_every_replica() {
 #[tokio::test]
 async fn on_store_failure_forward_is_counted_logged_and_caught_up_on() {
     let mut stack = Stack::start(Store::Redis, "defaults.on_store_failure = 'forward'").await;
-    stack.redis.as_mut().unwrap().process.kill();
     let (once, twice) = (stack.pay(), stack.pay());
+    once.answered(401, "{}").send().await.fresh(401);
+    stack.redis.as_mut().unwrap().process.kill();
     let first = once.send().await.fresh(201);
     twice.send().await.fresh(201);
     twice.send().await.fresh(201);

@@ -178,7 +178,8 @@ proptest! {
             let name = [segment.clone(), segment.to_uppercase(), escaped][rng.random_range(0..3)].clone();
             format!("{before}{name}{}", ["", ";v=1", "/"][rng.random_range(0..3)])
         };
-        prop_assert_eq!(fold(&segments.iter().map(respell).collect::<String>()), format!("/{}", segments.join("/")));
+        let spelling: String = segments.iter().map(respell).collect();
+        prop_assert_eq!(fold(&spelling), format!("/{}", segments.join("/")));
     }
 
     #[test]

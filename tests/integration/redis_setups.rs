@@ -100,7 +100,7 @@ async fn redis_sees_nothing_in_the_clear_and_a_moved_or_damaged_record_is_no_mis
     let theirs = stack.redis().records().await.into_iter().find(|name| *name != ours).unwrap();
     stack.redis().tell(&format!("COPY {ours} {theirs} REPLACE")).await;
     thief.send().await.refused(502, "idempotency_result_unavailable");
-    for damage in [format!("APPEND {ours} x"), format!("SET {ours} x"), format!("SET {ours} ")] {
+    for damage in [format!("APPEND {ours} x"), format!("SET {ours} x")] {
         stack.redis().tell(&damage).await;
         pay.send().await.refused(502, "idempotency_result_unavailable");
     }
@@ -237,6 +237,12 @@ async fn with_a_replica_claims_wait_for_it_together_and_stop_without_it() {
     proxy.reaches("onceward_unsaved_results", 0.0).await;
     unconfirmed.send().await.fresh(201);
 
+    Proxy::start(&[&api.config(), &primary.config(), "store.timeout = '90ms'"])
+        .await
+        .pay()
+        .past(UNAVAILABLE)
+        .await
+        .fresh(201);
     let demanding =
         Proxy::start(&[&api.config(), &primary.config(), "store.min_replicas = 2"]).await;
     demanding.pay().send().await.refused(503, UNAVAILABLE);

@@ -61,6 +61,7 @@ async fn a_write_is_exempt_only_if_every_reading_of_its_path_is() {
         "/v1/payouts/../../hooks/a",
         "/HOOKS/a",
         "//hooks/a",
+        "/orders/..%2Fsearch",
     ];
     for path in tricks {
         stack.call("POST", path).send().await.refused(400, "idempotency_key_required");
@@ -69,6 +70,7 @@ async fn a_write_is_exempt_only_if_every_reading_of_its_path_is() {
     for path in ["/hooks/bank", "/hooks/Bank/a%20b/", "/search"] {
         stack.call("POST", path).send().await.fresh(201);
     }
+    assert_route(&stack, stack.pay().to("POST", "/SEARCH"), "search").await;
 }
 
 #[tokio::test]

@@ -18,6 +18,9 @@ use super::pointer::Pointer;
 
 const PARTS: [&str; 5] = ["method", "path", "query", "body", "headers"];
 
+/// Stands for the digest of an absent part, which most requests have two of.
+const NOTHING: [u8; 16] = [0; 16];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fingerprint {
     pub exact: [u8; 16],
@@ -60,7 +63,7 @@ impl Fingerprint {
                 fields.add(name).add(value);
             }
         }
-        let headers = fields.finish();
+        let headers = if scope.headers.is_empty() { NOTHING } else { fields.finish() };
 
         let query = head.uri.query().unwrap_or_default().as_bytes();
         let exact = fields.add(method).add(path).add(query).add(body).add(headers).finish();
@@ -90,12 +93,16 @@ fn tagged(reading: &str, bytes: impl AsRef<[u8]>) -> [u8; 16] {
 
 impl Scope {
     fn query(&self, query: &[u8]) -> [u8; 16] {
+        if query.is_empty() {
+            return NOTHING;
+        }
         let by_content = (self.compare == Compare::Content).then(|| self.params(query));
         by_content.flatten().unwrap_or_else(|| tagged("bytes", query))
     }
 
     fn params(&self, text: &[u8]) -> Option<[u8; 16]> {
-        Some(tagged("params", params::canonical(text, &self.ignored_params)?))
+        let canonical = params::canonical(text, &self.ignored_params)?;
+        Some(if canonical.is_empty() { NOTHING } else { tagged("params", canonical) })
     }
 
     fn body(&self, headers: &HeaderMap, body: &[u8]) -> [u8; 16] {

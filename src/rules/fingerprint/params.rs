@@ -6,7 +6,7 @@ use percent_encoding::percent_decode;
 
 use super::members::Canonical;
 
-/// `None` when there are too many parameters.
+/// Empty when no parameter counts, and `None` when there are too many.
 pub fn canonical(text: &[u8], ignored: &[String]) -> Option<Vec<u8>> {
     let mut out = Canonical::for_input(text.len());
     let group = out.begin_group();
@@ -22,7 +22,9 @@ pub fn canonical(text: &[u8], ignored: &[String]) -> Option<Vec<u8>> {
         out.text(&halves.next().unwrap_or_default());
         out.member(start, value)?;
     }
-    out.end_group(group);
+    if !out.bytes.is_empty() {
+        out.end_group(group);
+    }
     Some(out.bytes)
 }
 

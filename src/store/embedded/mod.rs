@@ -13,7 +13,6 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, SyncSender};
 use std::thread;
 
-use bytes::Bytes;
 use parking_lot::Mutex;
 use prometheus::IntGauge;
 use tokio::sync::oneshot;
@@ -21,7 +20,7 @@ use tokio::time::{Instant, timeout_at};
 
 use self::tables::Tables;
 use self::writer::{Call, Job, Writer};
-use super::entry::{Listed, Page, StoreError, Write};
+use super::entry::{Found, Listed, Page, StoreError, Write};
 use super::secrets::Secrets;
 use crate::rules::record::RecordId;
 use crate::rules::time::Time;
@@ -93,29 +92,15 @@ impl Embedded {
         Ok(Embedded { jobs, index })
     }
 
-    pub async fn put(
-        &self,
-        write: Write<'_>,
-        deadline: Instant,
-    ) -> Result<Option<Bytes>, StoreError> {
-        self.call(
-            write.entry.id,
-            Call::Put(write.entry.clone(), write.over, write.intent),
-            deadline,
-        )
-        .await
+    pub async fn put(&self, write: Write, deadline: Instant) -> Found {
+        self.call(write.entry.id, Call::Put(write), deadline).await
     }
 
-    pub async fn get(&self, id: RecordId, deadline: Instant) -> Result<Option<Bytes>, StoreError> {
+    pub async fn get(&self, id: RecordId, deadline: Instant) -> Found {
         self.call(id, Call::Get, deadline).await
     }
 
-    async fn call(
-        &self,
-        id: RecordId,
-        call: Call,
-        deadline: Instant,
-    ) -> Result<Option<Bytes>, StoreError> {
+    async fn call(&self, id: RecordId, call: Call, deadline: Instant) -> Found {
         let (reply, replied) = oneshot::channel();
         let queued = self.jobs.try_send(Job { id, call, reply });
         queued.map_err(|error| {

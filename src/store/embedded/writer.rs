@@ -6,7 +6,6 @@ use std::path::PathBuf;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
 use fjall::OwnedWriteBatch;
 use prometheus::IntGauge;
 use tokio::sync::oneshot;
@@ -16,7 +15,7 @@ use super::tables::{Row, Tables};
 use crate::rules::record::{LISTED_FOR, RecordId};
 use crate::rules::time::Time;
 use crate::runtime::now;
-use crate::store::entry::{Entry, Intent, Listed, StoreError, Token, Write};
+use crate::store::entry::{Found, Listed, StoreError, Write};
 
 const MAX_GROUP: usize = 1024;
 const UPKEEP_EVERY: Duration = Duration::from_secs(1);
@@ -28,13 +27,13 @@ const ROOM_TO_RECOVER: usize = 4 << 20;
 pub struct Job {
     pub id: RecordId,
     pub call: Call,
-    /// What a get found, or what stood in a put's way.
-    pub reply: oneshot::Sender<Result<Option<Bytes>, StoreError>>,
+
+    pub reply: oneshot::Sender<Found>,
 }
 
 pub enum Call {
     Get,
-    Put(Entry, [Option<Token>; 2], Intent),
+    Put(Write),
 }
 
 /// A row's listing time before the group, and the row after it.
@@ -88,12 +87,7 @@ impl Writer {
         }
     }
 
-    fn apply(
-        &self,
-        id: RecordId,
-        call: Call,
-        changes: &mut Changes,
-    ) -> Result<Option<Bytes>, StoreError> {
+    fn apply(&self, id: RecordId, call: Call, changes: &mut Changes) -> Found {
         let broken = || StoreError::refused("the embedded store cannot write; is its disk full?");
         let (listed_before, row) = match changes.get(&id) {
             Some(change) => change.clone(),
@@ -109,14 +103,15 @@ impl Writer {
         };
         let now = now();
         let held = row.filter(|row| row.expires > now).map(|row| row.sealed);
-        let Call::Put(entry, over, intent) = call else { return Ok(held) };
-        let write = Write { entry: &entry, over, intent };
+        let Call::Put(write) = call else { return Ok(held) };
+
         if held.as_deref().is_some_and(|held| !write.may_replace(held)) {
             return Ok(held);
         }
         if self.up.get() == 0 {
             return Err(broken());
         }
+        let entry = write.entry;
         let row = Row {
             expires: now + entry.lifetime,
             listed_from: entry.listed_from,

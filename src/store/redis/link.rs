@@ -38,6 +38,10 @@ pub enum Failure {
 }
 
 impl Failure {
+    pub fn unexpected_reply() -> Failure {
+        Failure::Lost("Redis sent a reply of an unexpected shape".into())
+    }
+
     pub fn code(&self) -> &str {
         match self {
             Failure::Reply { code, .. } => code,
@@ -60,8 +64,7 @@ impl Failure {
 
 pub fn convert<T: FromRedisValue>(value: Value) -> Result<T, Failure> {
     // The library's own message would quote the value.
-    T::from_redis_value(value)
-        .map_err(|_| Failure::Lost("Redis sent a reply of an unexpected shape".into()))
+    T::from_redis_value(value).map_err(|_| Failure::unexpected_reply())
 }
 
 impl Link {
@@ -132,12 +135,13 @@ impl Link {
         while last.0 <= too_early || last.1 < wanted {
             // Half of what is left, so that slow replicas are not taken for a dead connection.
             let slice = WAIT_SLICE.min(deadline.saturating_duration_since(Instant::now()) / 2);
-            if slice < WAIT_SLICE / 8 || (last.0 > too_early && self.lagging.load(SeqCst)) {
+            if last.0 > too_early && (slice < WAIT_SLICE / 8 || self.lagging.load(SeqCst)) {
                 return Ok(false);
             }
             let number = self.waits_sent.fetch_add(1, SeqCst) + 1;
-            let acknowledged =
-                self.call(redis::cmd("WAIT").arg(wanted).arg(millis(slice)), deadline).await?;
+            let acknowledged = self
+                .call(redis::cmd("WAIT").arg(wanted).arg(millis(slice).max(1)), deadline)
+                .await?;
             *last = (number, convert(acknowledged)?);
         }
         Ok(true)

@@ -10,53 +10,31 @@ mod names;
 mod nodes;
 mod supervisor;
 mod topology;
+mod writes;
 
-use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, LazyLock, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use bytes::Bytes;
+
 use futures_util::future::try_join_all;
-use redis::{Cmd, Script, Value};
-use tokio::sync::{Notify, watch};
+use redis::{Cmd, Value};
+use tokio::sync::{Notify, Semaphore, mpsc, watch};
 use tokio::time::{Instant, sleep};
 
 use self::link::{Failure, Link};
 use self::names::{SHARDS, Shard};
 use self::nodes::Nodes;
 use self::supervisor::Supervisor;
-use super::entry::{Intent, StoreError, Write};
+use self::writes::{MAX_LOOK_UPS, Pending};
+use super::entry::{Found, StoreError};
 use super::secrets::Secrets;
 use crate::config::store::RedisSettings;
 use crate::rules::record::RecordId;
-use crate::rules::time::millis;
+
 use crate::telemetry::metrics::StoreMetrics;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(10);
-
-const CLAIM: &str = include_str!("put.lua");
-/// A full Redis must still take the result of a write that has happened.
-const SAVE: &str = concat!("#!lua flags=allow-oom\n", include_str!("put.lua"));
-static SCRIPTS: LazyLock<[Script; 2]> = LazyLock::new(|| [CLAIM, SAVE].map(Script::new));
-
-/// Errors that Redis gives before it writes anything.
-const WROTE_NOTHING: [&str; 14] = [
-    "ASK",
-    "BUSY",
-    "CLUSTERDOWN",
-    "LOADING",
-    "MASTERDOWN",
-    "MISCONF",
-    "MOVED",
-    "NOAUTH",
-    "NOPERM",
-    "NOREPLICAS",
-    "NOSCRIPT",
-    "OOM",
-    "READONLY",
-    "TRYAGAIN",
-];
 
 pub struct Redis {
     nodes: Nodes,
@@ -68,6 +46,8 @@ pub struct Redis {
     /// Calls the supervisor ahead of its next round.
     alarm: Notify,
     start: watch::Sender<Start>,
+    writes: mpsc::UnboundedSender<Pending>,
+    look_ups: Semaphore,
 }
 
 #[derive(Clone, PartialEq)]
@@ -109,7 +89,10 @@ impl Redis {
         secrets: Arc<Secrets>,
         metrics: StoreMetrics,
     ) -> Arc<Redis> {
+        let (writes, queue) = mpsc::unbounded_channel();
         let redis = Arc::new(Redis {
+            writes,
+            look_ups: Semaphore::new(MAX_LOOK_UPS),
             nodes: Nodes::new(settings),
             timeout,
             links: ArcSwap::from_pointee(vec![None; SHARDS]),
@@ -120,6 +103,7 @@ impl Redis {
         let mut supervisor = Supervisor::new(redis.clone(), secrets, metrics);
         supervisor.round().await;
         tokio::spawn(supervisor.run());
+        tokio::spawn(redis.clone().send_writes(queue));
         redis
     }
 
@@ -135,84 +119,8 @@ impl Redis {
         self.min_replicas.get().map_or(u32::MAX, |wanted| wanted[shard.0])
     }
 
-    pub async fn get(&self, id: RecordId, deadline: Instant) -> Result<Option<Bytes>, StoreError> {
+    pub async fn get(&self, id: RecordId, deadline: Instant) -> Found {
         bytes(self.read(Shard::of(id), redis::cmd("GET").arg(names::record(id)), deadline).await?)
-    }
-
-    /// Returns the value that is in the way, if one is.
-    pub async fn put(
-        &self,
-        write: Write<'_>,
-        deadline: Instant,
-    ) -> Result<Option<Bytes>, StoreError> {
-        let (shard, mut in_doubt, mut loaded) = (Shard::of(write.entry.id), false, true);
-        let cause = loop {
-            let failure = match self.link(shard) {
-                Ok(link) if write.intent == Intent::Claim && !link.takes_claims() => {
-                    match Box::pin(self.in_the_way(write, deadline)).await {
-                        Some(held) => return Ok(Some(held)),
-                        None => break format!("Redis at {} takes no new claims", link.address),
-                    }
-                }
-                Ok(link) => {
-                    match self.nodes.call(link, &script_call(write, shard, loaded), deadline).await
-                    {
-                        Ok((Value::Nil, link)) => {
-                            return self.confirm(&link, shard, deadline).await.map(|()| None);
-                        }
-                        Ok((held, _)) => return bytes(held),
-                        Err(failure) => failure,
-                    }
-                }
-                Err(failure) => failure,
-            };
-            in_doubt |= !matches!(failure, Failure::Unreachable(_))
-                && !WROTE_NOTHING.contains(&failure.code());
-            if failure.code() == "NOSCRIPT" && std::mem::take(&mut loaded) {
-                continue;
-            }
-            // A migrating slot refuses scripts on two keys, but still serves a plain read.
-            if failure.code() == "TRYAGAIN"
-                && let Some(held) = Box::pin(self.in_the_way(write, deadline)).await
-            {
-                return Ok(Some(held));
-            }
-            // Sending it again is safe: a write that finds its own token has won.
-            if !Box::pin(self.pause_to_retry(shard, &failure, deadline)).await {
-                break failure.to_string();
-            }
-        };
-        Err(StoreError { cause, in_doubt })
-    }
-
-    /// What a write would have found in its way, for when it cannot be sent.
-    async fn in_the_way(&self, write: Write<'_>, deadline: Instant) -> Option<Bytes> {
-        self.get(write.entry.id, deadline).await.ok()?.filter(|held| !write.may_replace(held))
-    }
-
-    /// A write that too few replicas have could vanish in a failover.
-    async fn confirm(
-        &self,
-        link: &Link,
-        shard: Shard,
-        deadline: Instant,
-    ) -> Result<(), StoreError> {
-        let wanted = self.replicas_for(shard);
-        if wanted == 0
-            || (!link.lagging.load(SeqCst)
-                && Box::pin(link.replicated(wanted, deadline))
-                    .await
-                    .map_err(StoreError::doubtful)?)
-        {
-            return Ok(());
-        }
-        if !link.lagging.swap(true, SeqCst) {
-            self.alarm.notify_one();
-        }
-        Err(StoreError::doubtful(format!(
-            "fewer than {wanted} replicas of {} acknowledged the write",
-            link.address
-        )))
     }
 
     async fn read(
@@ -225,7 +133,7 @@ impl Redis {
             let sent = async { self.nodes.call(self.link(shard)?, command, deadline).await };
             match sent.await {
                 Ok((value, _)) => return Ok(value),
-                Err(failure) if Box::pin(self.pause_to_retry(shard, &failure, deadline)).await => {}
+                Err(failure) if self.pause_to_retry(shard, &failure, deadline).await => {}
                 Err(failure) => return Err(StoreError::refused(failure)),
             }
         }
@@ -254,33 +162,10 @@ impl Redis {
     }
 }
 
-fn script_call(write: Write<'_>, shard: Shard, loaded: bool) -> Cmd {
-    let Write { entry, over, intent } = write;
-    let which = usize::from(intent == Intent::Save);
-    let mut call = Cmd::with_capacity(10, entry.bytes.len() + 192);
-    match loaded {
-        true => call.arg("EVALSHA").arg(SCRIPTS[which].get_hash()),
-        false => call.arg("EVAL").arg([CLAIM, SAVE][which]),
-    };
-    call.arg(2)
-        .arg(names::record(entry.id))
-        .arg(shard.index())
-        .arg(&entry.bytes[..])
-        .arg(millis(entry.lifetime));
-    match entry.listed_from {
-        Some(from) => call.arg(from.0),
-        None => call.arg(""),
-    };
-    for token in over.iter().flatten() {
-        call.arg(&token.0[..]);
-    }
-    call
-}
-
-fn bytes(value: Value) -> Result<Option<Bytes>, StoreError> {
+fn bytes(value: Value) -> Found {
     match value {
         Value::Nil => Ok(None),
         Value::BulkString(bytes) => Ok(Some(bytes.into())),
-        _ => Err(StoreError::doubtful("Redis sent something other than a record")),
+        _ => Err(StoreError::doubtful(Failure::unexpected_reply())),
     }
 }

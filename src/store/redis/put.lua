@@ -1,20 +1,26 @@
--- Writes a record and keeps the index of claims in step, unless another version is in the way.
--- KEYS: the record, its shard's index.
--- ARGV: the value, its lifetime in ms, when it is listed from ('' for never), up to two tokens to replace.
--- Returns the value that is in the way, or nil.
---
--- It reads first, so that a full Redis, which refuses SET NX outright, still replays.
-local held = redis.call('GET', KEYS[1])
-if held then
-  local token = string.sub(held, 2, 17)
-  if token ~= ARGV[4] and token ~= ARGV[5] and token ~= string.sub(ARGV[1], 2, 17) then
-    return held
+-- Writes records and keeps the index of claims in step, each unless another version is in its way.
+-- KEYS, two for each write: the record, and its shard's index.
+-- ARGV, five for each: the value, its lifetime in ms, when it is listed from, and two tokens that
+-- it may replace. The last three may be empty.
+-- Returns for each write: nil if it was made, else the value in its way, or 0 if that is large.
+local LARGE = 16384
+local replies = {}
+for write = 1, #KEYS / 2 do
+  local record, index = KEYS[2 * write - 1], KEYS[2 * write]
+  local value, lifetime, listed_from, over, also_over = unpack(ARGV, 5 * write - 4, 5 * write)
+  -- Lua copies and hashes all that it reads, while Redis serves nobody else.
+  local held = redis.call('GETRANGE', record, '0', '16383')
+  local token = #held >= 17 and string.sub(held, 2, 17)
+  if held == '' or token == over or token == also_over or token == string.sub(value, 2, 17) then
+    redis.call('SET', record, value, 'PX', lifetime)
+    if listed_from == '' then
+      redis.call('ZREM', index, record)
+    else
+      redis.call('ZADD', index, listed_from, record)
+    end
+    replies[write] = false
+  else
+    replies[write] = #held < LARGE and held or 0
   end
 end
-redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[2])
-if ARGV[3] == '' then
-  redis.call('ZREM', KEYS[2], KEYS[1])
-else
-  redis.call('ZADD', KEYS[2], ARGV[3], KEYS[1])
-end
-return false
+return replies

@@ -1,8 +1,6 @@
-//! Closing a socket so that the client can still read its refusal.
-//!
-//! Closing with unread input sends a reset, which destroys the answer on its way. Most clients
-//! finish their upload before they read, so the rest of it is discarded first.
+//! A TCP socket that sends a small message in one cheap call, and can close without a reset.
 
+use std::cell::RefCell;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -10,33 +8,46 @@ use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
 const MAX_LINGER: Duration = Duration::from_secs(30);
 const MAX_SILENCE: Duration = Duration::from_secs(2);
 
-/// Lingers when dropped after an orderly shutdown, by which time hyper has freed its buffers.
-/// `T` is kept until the socket has closed.
-pub struct Lingering<T: Send + Unpin + 'static> {
-    open: Option<(TcpStream, T)>,
+/// Up to this size, copying a message's pieces together costs less than `writev` does.
+const JOINED: usize = 2048;
+
+pub struct Socket {
+    /// Taken only on drop.
+    stream: Option<TcpStream>,
+    /// A client's place among the connections, kept until its socket has closed.
+    place: Option<OwnedSemaphorePermit>,
     shut_down: bool,
 }
 
-impl<T: Send + Unpin + 'static> Lingering<T> {
-    pub fn new(socket: TcpStream, keep: T) -> Self {
-        Lingering { open: Some((socket, keep)), shut_down: false }
+impl Socket {
+    pub fn new(stream: TcpStream, place: Option<OwnedSemaphorePermit>) -> io::Result<Socket> {
+        stream.set_nodelay(true)?;
+        Ok(Socket { stream: Some(stream), place, shut_down: false })
     }
 
     fn socket(&mut self) -> Pin<&mut TcpStream> {
-        Pin::new(&mut self.open.as_mut().expect("the socket is only taken on drop").0)
+        Pin::new(self.stream.as_mut().expect("the stream is only taken on drop"))
     }
 }
 
-impl<T: Send + Unpin + 'static> Drop for Lingering<T> {
+impl Drop for Socket {
+    /// Closing with unread input sends a reset, which destroys a refusal on its way. Most clients
+    /// finish their upload before they read, so the rest is discarded first. By now hyper has freed
+    /// its buffers.
     fn drop(&mut self) {
-        let Some((socket, keep)) = self.open.take_if(|_| self.shut_down) else { return };
+        let Some((socket, place)) =
+            self.stream.take().zip(self.place.take()).filter(|_| self.shut_down)
+        else {
+            return;
+        };
         tokio::spawn(timeout(MAX_LINGER, async move {
-            let _keep = keep;
+            let _place = place;
             while let Ok(Ok(())) = timeout(MAX_SILENCE, socket.readable()).await {
                 let discarded = socket.try_read(&mut [0; 32 * 1024]);
                 match discarded {
@@ -49,7 +60,7 @@ impl<T: Send + Unpin + 'static> Drop for Lingering<T> {
     }
 }
 
-impl<T: Send + Unpin + 'static> AsyncRead for Lingering<T> {
+impl AsyncRead for Socket {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -59,7 +70,7 @@ impl<T: Send + Unpin + 'static> AsyncRead for Lingering<T> {
     }
 }
 
-impl<T: Send + Unpin + 'static> AsyncWrite for Lingering<T> {
+impl AsyncWrite for Socket {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -73,7 +84,15 @@ impl<T: Send + Unpin + 'static> AsyncWrite for Lingering<T> {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        self.socket().poll_write_vectored(cx, slices)
+        thread_local!(static MESSAGE: RefCell<Vec<u8>> = RefCell::new(Vec::with_capacity(JOINED)));
+        if slices.iter().map(|slice| slice.len()).sum::<usize>() > JOINED {
+            return self.socket().poll_write_vectored(cx, slices);
+        }
+        MESSAGE.with_borrow_mut(|message| {
+            message.clear();
+            slices.iter().for_each(|slice| message.extend_from_slice(slice));
+            self.socket().poll_write(cx, message)
+        })
     }
 
     fn is_write_vectored(&self) -> bool {

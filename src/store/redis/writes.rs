@@ -1,0 +1,225 @@
+//! Writing records. Writes that arrive together share one script call, and so one `WAIT`: calling
+//! a script costs Redis about as much as the work in it.
+
+use std::collections::HashMap;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, LazyLock};
+
+use bytes::Bytes;
+use redis::{Cmd, Script, Value};
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::sync::oneshot;
+use tokio::time::{Instant, timeout_at};
+
+use super::link::{Failure, Link};
+use super::names::{self, Shard};
+use super::{Redis, bytes};
+use crate::config::store::Layout;
+use crate::rules::time::millis;
+use crate::store::entry::{Found, Intent, StoreError, Write};
+
+/// Redis serves nobody else while a script runs, so a batch is kept small.
+const MAX_BATCH: usize = 64;
+const SENT_ALONE_FROM: usize = 16 * 1024;
+
+const CLAIM: &str = include_str!("put.lua");
+/// A full Redis must still take the result of a write that has happened.
+const SAVE: &str = concat!("#!lua flags=allow-oom\n", include_str!("put.lua"));
+static SCRIPTS: LazyLock<[Script; 2]> = LazyLock::new(|| [CLAIM, SAVE].map(Script::new));
+
+/// Errors from a Redis that is full, say, or migrating the slot, and so can still replay.
+const READS_ONLY: [&str; 4] = ["MISCONF", "NOREPLICAS", "OOM", "TRYAGAIN"];
+/// The other errors that Redis gives before it has written anything.
+const WROTE_NOTHING: [&str; 10] = [
+    "ASK",
+    "BUSY",
+    "CLUSTERDOWN",
+    "LOADING",
+    "MASTERDOWN",
+    "MOVED",
+    "NOAUTH",
+    "NOPERM",
+    "NOSCRIPT",
+    "READONLY",
+];
+
+/// Reads of values that may be large, at once. More would fill Redis's buffer for our connection,
+/// and time out the claims behind them.
+pub const MAX_LOOK_UPS: usize = 8;
+
+/// A write in the queue, with its caller waiting.
+pub struct Pending {
+    write: Write,
+    deadline: Instant,
+    reply: oneshot::Sender<Reply>,
+}
+
+enum Reply {
+    Final(Found),
+    /// The script did not say what is in the way. If a plain read finds nothing there, this stands.
+    LookUp(StoreError),
+}
+
+impl Pending {
+    fn answer(self, reply: Reply) {
+        let _ = self.reply.send(reply);
+    }
+}
+
+impl Redis {
+    /// Returns the value that is in the way, if one is.
+    pub async fn put(&self, write: Write, deadline: Instant) -> Found {
+        let (reply, replied) = oneshot::channel();
+        let _ = self.writes.send(Pending { write: write.clone(), deadline, reply });
+        match replied.await.map_err(|_| StoreError::doubtful("the write was abandoned"))? {
+            Reply::Final(found) => found,
+            Reply::LookUp(error) => {
+                Box::pin(self.in_the_way(&write, deadline)).await.map(Some).ok_or(error)
+            }
+        }
+    }
+
+    async fn in_the_way(&self, write: &Write, deadline: Instant) -> Option<Bytes> {
+        // Half the time is kept for the read itself, whose timeout would cost us the connection.
+        let _turn = timeout_at(deadline - self.timeout / 2, self.look_ups.acquire()).await.ok()?;
+        self.get(write.entry.id, deadline).await.ok()?.filter(|held| !write.may_replace(held))
+    }
+
+    /// The queue needs no bound of its own: every write in it holds a share of `max_buffered`.
+    pub(super) async fn send_writes(self: Arc<Self>, mut queue: UnboundedReceiver<Pending>) {
+        let clustered = self.nodes.settings.layout == Layout::Cluster;
+        let (mut arrived, mut batches) = (Vec::new(), HashMap::<_, Vec<_>>::new());
+        while queue.recv_many(&mut arrived, MAX_BATCH).await > 0 {
+            for (place, pending) in arrived.drain(..).enumerate() {
+                let entry = &pending.write.entry;
+                // In a cluster, a script can touch one slot only.
+                let shard = clustered.then(|| Shard::of(entry.id));
+                let alone = (entry.bytes.len() >= SENT_ALONE_FROM).then_some(place);
+                batches.entry((pending.write.intent, shard, alone)).or_default().push(pending);
+            }
+            for (_, batch) in batches.drain() {
+                tokio::spawn(Box::pin(self.clone().write(batch)));
+            }
+        }
+    }
+
+    /// Answers every write of the batch. Sending one again is safe: finding its own token, it has won.
+    async fn write(self: Arc<Self>, batch: Vec<Pending>) {
+        let (shard, intent) = (Shard::of(batch[0].write.entry.id), batch[0].write.intent);
+        let deadline = batch
+            .iter()
+            .fold(batch[0].deadline, |earliest, pending| earliest.min(pending.deadline));
+        let (mut in_doubt, mut loaded) = (false, true);
+        let (cause, readable) = loop {
+            let failure = match self.link(shard) {
+                Ok(link) if intent == Intent::Claim && !link.takes_claims() => {
+                    break (format!("Redis at {} takes no new claims", link.address), true);
+                }
+                Ok(link) => match self
+                    .nodes
+                    .call(link, &script_call(&batch, intent, loaded), deadline)
+                    .await
+                {
+                    Ok((Value::Array(replies), link)) if replies.len() == batch.len() => {
+                        return self.answer(batch, replies, &link, shard, deadline).await;
+                    }
+                    Ok(_) => Failure::unexpected_reply(),
+                    Err(failure) => failure,
+                },
+                Err(failure) => failure,
+            };
+            if READS_ONLY.contains(&failure.code()) {
+                break (failure.to_string(), true);
+            }
+            in_doubt |= !matches!(failure, Failure::Unreachable(_))
+                && !WROTE_NOTHING.contains(&failure.code());
+            let needs_script = failure.code() == "NOSCRIPT" && std::mem::take(&mut loaded);
+            if !needs_script && !self.pause_to_retry(shard, &failure, deadline).await {
+                break (failure.to_string(), false);
+            }
+        };
+        let error = StoreError { cause, in_doubt };
+        for pending in batch {
+            pending.answer(if readable {
+                Reply::LookUp(error.clone())
+            } else {
+                Reply::Final(Err(error.clone()))
+            });
+        }
+    }
+
+    async fn answer(
+        &self,
+        batch: Vec<Pending>,
+        replies: Vec<Value>,
+        link: &Link,
+        shard: Shard,
+        deadline: Instant,
+    ) {
+        let mut written = Vec::new();
+        for (pending, reply) in batch.into_iter().zip(replies) {
+            match reply {
+                Value::Nil => written.push(pending.reply),
+                Value::Int(_) => pending.answer(Reply::LookUp(StoreError::refused(
+                    "a large record could not be read in time",
+                ))),
+                held => pending.answer(Reply::Final(bytes(held))),
+            }
+        }
+        if !written.is_empty() {
+            let confirmed = self.confirm(link, shard, deadline).await.map(|()| None);
+            written.into_iter().for_each(|reply| drop(reply.send(Reply::Final(confirmed.clone()))));
+        }
+    }
+
+    /// A write that too few replicas have could vanish in a failover.
+    async fn confirm(
+        &self,
+        link: &Link,
+        shard: Shard,
+        deadline: Instant,
+    ) -> Result<(), StoreError> {
+        let wanted = self.replicas_for(shard);
+        if wanted == 0
+            || (!link.lagging.load(SeqCst)
+                && link.replicated(wanted, deadline).await.map_err(StoreError::doubtful)?)
+        {
+            return Ok(());
+        }
+        if !link.lagging.swap(true, SeqCst) {
+            self.alarm.notify_one();
+        }
+        Err(StoreError::doubtful(format!(
+            "fewer than {wanted} replicas of {} acknowledged the write",
+            link.address
+        )))
+    }
+}
+
+fn script_call(batch: &[Pending], intent: Intent, loaded: bool) -> Cmd {
+    let writes = || batch.iter().map(|pending| &pending.write);
+    let which = usize::from(intent == Intent::Save);
+    let mut call = Cmd::with_capacity(
+        3 + 7 * batch.len(),
+        writes().map(|write| write.entry.bytes.len() + 160).sum(),
+    );
+    match loaded {
+        true => call.arg("EVALSHA").arg(SCRIPTS[which].get_hash()),
+        false => call.arg("EVAL").arg([CLAIM, SAVE][which]),
+    };
+    call.arg(2 * batch.len());
+    for write in writes() {
+        call.arg(names::record(write.entry.id)).arg(Shard::of(write.entry.id).index());
+    }
+    for write in writes() {
+        call.arg(&write.entry.bytes[..]).arg(millis(write.entry.lifetime));
+        match write.entry.listed_from {
+            Some(from) => call.arg(from.0),
+            None => call.arg(""),
+        };
+        for token in &write.over {
+            call.arg(token.as_ref().map_or(&[][..], |token| &token.0));
+        }
+    }
+    call
+}
