@@ -12,7 +12,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         for place in [KeyPlace::Header(name.clone()), KeyPlace::Body("/a/0".parse().unwrap())] {
             let rules = KeyRules { place, format, includes_path: false };
             let Ok(Some(key)) = rules.find("/", &headers, data) else { continue };
-            assert!((1..=255).contains(&key.len()) && key.bytes().all(|byte| byte.is_ascii_graphic()));
+            assert!((1..=255).contains(&key.len()) && key.bytes().all(|byte| (b' '..=b'~').contains(&byte)));
             assert!(format == KeyFormat::OpaqueOrQuoted || format.parse(&key) == Some(key));
         }
     }

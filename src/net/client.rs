@@ -19,7 +19,7 @@ use super::dial::{Endpoint, Sender, StreamLimit};
 use crate::rules::answer::Answer;
 use crate::telemetry::describe;
 
-const MAX_RESTING: usize = 1024;
+const MAX_RESTING: usize = 8192;
 
 /// How many closed connections a request may meet before the upstream counts as unreachable.
 const MAX_HANDED_BACK: usize = 8;

@@ -240,3 +240,56 @@ fn head_size(request: &Request<Incoming>) -> usize {
             .map(|(name, value)| name.as_str().len() + value.len())
             .sum::<usize>()
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::sync::Notify;
+
+    use super::*;
+    use crate::net::client::Client;
+    use crate::net::dial::Endpoint;
+    use crate::net::tls::Trust;
+
+    /// No input makes the real handlers panic, so this one does it on purpose.
+    struct Fragile(Notify);
+
+    impl Handler for Fragile {
+        async fn handle(
+            self: Arc<Self>,
+            request: Request<Incoming>,
+            _: Arc<Peer>,
+        ) -> Response<Body> {
+            assert_ne!(request.uri().path(), "/panic");
+            self.0.notified().await;
+            Response::new(Body::empty())
+        }
+    }
+
+    #[tokio::test]
+    async fn a_panic_in_one_request_harms_no_other() {
+        for http2 in [false, true] {
+            let (listener, handler) =
+                (listen(([127, 0, 0, 1], 0).into(), "").unwrap(), Arc::new(Fragile(Notify::new())));
+            let mut endpoint = Endpoint::new(
+                format!("http://{}", listener.address).parse().unwrap(),
+                &Trust::default(),
+            )
+            .unwrap();
+            endpoint.http2 = http2;
+            tokio::spawn(Server::plain(handler.clone()).serve(listener));
+            let client = Client::new(endpoint);
+            let get = |path| {
+                client.fetch(
+                    Request::get(path).body(Body::empty()).unwrap(),
+                    0,
+                    Duration::from_secs(30),
+                )
+            };
+            let (under_way, ()) = tokio::join!(get("/"), async {
+                assert!(get("/panic").await.is_err());
+                handler.0.notify_one();
+            });
+            assert_eq!(under_way.unwrap().status, 200);
+        }
+    }
+}

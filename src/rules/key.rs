@@ -98,8 +98,8 @@ impl KeyFormat {
                 let valid = !uuid.is_nil() && (self == KeyFormat::Uuid || is_v4);
                 valid.then(|| text.to_ascii_lowercase())
             }
-            (KeyFormat::OpaqueOrQuoted, Some(inner)) => opaque(unescape(inner)?),
-            (KeyFormat::Opaque | KeyFormat::OpaqueOrQuoted, _) => opaque(text.to_owned()),
+            (KeyFormat::OpaqueOrQuoted, Some(inner)) => opaque(unescape(inner)?, b' '),
+            (KeyFormat::Opaque | KeyFormat::OpaqueOrQuoted, _) => opaque(text.to_owned(), b'!'),
         }
     }
 
@@ -112,8 +112,9 @@ impl KeyFormat {
     }
 }
 
-fn opaque(key: String) -> Option<String> {
-    let visible = key.bytes().all(|byte| byte.is_ascii_graphic());
+/// `lowest` is a space only within quotes, where RFC 8941 allows one.
+fn opaque(key: String, lowest: u8) -> Option<String> {
+    let visible = key.bytes().all(|byte| (lowest..=b'~').contains(&byte));
     (visible && (1..=MAX_OPAQUE).contains(&key.len())).then_some(key)
 }
 

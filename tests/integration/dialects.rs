@@ -139,6 +139,7 @@ async fn ietf_takes_a_quoted_key_and_answers_with_problem_details() {
     let pay = stack.pay().usual_header();
     let first = pay.with("idempotency-key", r#""order-1""#).send().await.fresh(201);
     pay.with("idempotency-key", "order-1").send().await.replays(&first);
+    pay.with("idempotency-key", r#""order 1""#).send().await.fresh(201);
     let problem = pay.with("idempotency-key", "order-1").body("{}").send().await;
     assert_eq!(
         (problem.header("content-type"), &problem.json()["status"]),

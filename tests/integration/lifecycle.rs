@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures_util::future::join_all;
 
-use crate::rig::{Stack, Store, Upstream, assert_contains, until};
+use crate::rig::{Proxy, Stack, Store, Upstream, assert_contains, until};
 
 async fn stopped_accepting(stack: &Stack) {
     until("the listener to close", async || stack.pay().connect().await.is_err()).await;
@@ -116,5 +116,16 @@ async fn a_reload_that_cannot_be_applied_whole_changes_nothing_and_says_why() {
         assert!(!stack.reload(&format!("defaults.mode = 'off'\n{change}")).await);
         until("the reason", async || stack.process.output().contains(why)).await;
         stack.call("POST", "/").send().await.refused(400, "idempotency_key_required");
+    }
+}
+
+#[tokio::test]
+async fn it_uses_the_cores_that_it_is_given() {
+    let (api, all) = (Upstream::start().await, std::thread::available_parallelism().unwrap().get());
+    for (wrapper, cores) in [(&[][..], all), (&["taskset", "-c", "0"], 1)] {
+        let mut proxy = Proxy::spawn(wrapper, &[&api.config()]);
+        proxy.ready().await;
+        assert_eq!(proxy.logged("message", "starting").await["cores"], cores);
+        proxy.pay().body(vec![b' '; 1 << 20]).send().await.fresh(201);
     }
 }

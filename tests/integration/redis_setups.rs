@@ -313,3 +313,20 @@ async fn a_cluster_spreads_one_merchant_checks_every_primary_and_survives_reshar
     proxy.reaches("onceward_unknown_records", 30.0).await;
     assert_eq!(proxy.unknowns().await.len(), 30);
 }
+
+#[tokio::test]
+async fn sentinels_and_their_primary_have_passwords_of_their_own() {
+    let (api, primary) = (Upstream::start().await, Redis::start(&["requirepass for-data"]).await);
+    let monitor = format!("sentinel monitor main 127.0.0.1 {} 1", primary.port);
+    let sentinel = Redis::sentinel(&[
+        "requirepass for-watchers",
+        &monitor,
+        "sentinel auth-pass main for-data",
+    ])
+    .await;
+    let urls = [format!("redis://127.0.0.1:{}", free_port()), sentinel.url()];
+    let store = format!(
+        "secret = '{SECRET}'\n[store]\npassword = 'for-data'\nsentinel = {{ name = 'main', urls = {urls:?}, password = 'for-watchers' }}"
+    );
+    guards_with(&api, &[&store]).await;
+}

@@ -15,11 +15,21 @@ async fn plant(stack: &mut Stack) {
         let [key, name, value] = line.split(' ').collect::<Vec<_>>()[..] else { panic!("{line}") };
         let value = hex::decode(value).unwrap();
         if let Some(redis) = &stack.redis {
-            redis::cmd("SET").arg(name).arg(value).exec_async(&mut redis.connect().await.unwrap()).await.unwrap();
+            redis::cmd("SET")
+                .arg(name)
+                .arg(value)
+                .exec_async(&mut redis.connect().await.unwrap())
+                .await
+                .unwrap();
         } else if key != "marker" {
-            let database = fjall::Database::builder(stack.file("onceward-data/records")).open().unwrap();
+            let database =
+                fjall::Database::builder(stack.file("onceward-data/records")).open().unwrap();
             let row = [&u64::MAX.to_be_bytes()[..], &[0; 8], &value].concat();
-            database.keyspace("records", Default::default).unwrap().insert(URL_SAFE_NO_PAD.decode(&name[8..]).unwrap(), row).unwrap();
+            database
+                .keyspace("records", Default::default)
+                .unwrap()
+                .insert(URL_SAFE_NO_PAD.decode(&name[8..]).unwrap(), row)
+                .unwrap();
             database.persist(fjall::PersistMode::SyncAll).unwrap();
         }
     }
@@ -27,19 +37,39 @@ async fn plant(stack: &mut Stack) {
 }
 
 async fn opens_version_1(store: Store) {
-    let mut stack = Stack::start(store, &format!("secret = '{SECRET}'\ndefaults.key_format = 'opaque'")).await;
+    let mut stack =
+        Stack::start(store, &format!("secret = '{SECRET}'\ndefaults.key_format = 'opaque'")).await;
     plant(&mut stack).await;
-    let retry = |key: &str| stack.pay().with("authorization", "token").with("x-idempotency-key", key).to("POST", &format!("/{key}"));
+    let retry = |key: &str| {
+        stack
+            .pay()
+            .with("authorization", "token")
+            .with("x-idempotency-key", key)
+            .to("POST", &format!("/{key}"))
+    };
 
     let completed = retry("completed").send().await.replayed(201);
-    assert_eq!((completed.text().as_str(), completed.header("date")), (r#"{"id":"po_1"}"#, Some("Sat, 02 Jan 2027 12:00:00 GMT")));
+    assert_eq!(
+        (completed.text().as_str(), completed.header("date")),
+        (r#"{"id":"po_1"}"#, Some("Sat, 02 Jan 2027 12:00:00 GMT"))
+    );
     retry("completed").body(r#"{ "amount": 1e2 }"#).send().await.replays(&completed);
     retry("completed").with("content-type", "text/plain").send().await.replays(&completed);
-    assert_eq!(retry("compressed").send().await.replayed(200).text(), r#"{"amount":100,"currency":"EUR"}"#.repeat(50));
+    assert_eq!(
+        retry("compressed").send().await.replayed(200).text(),
+        r#"{"amount":100,"currency":"EUR"}"#.repeat(50)
+    );
     retry("oversized").send().await.refused(502, "idempotency_result_unavailable");
-    let (unknown, overdue) = (stack.record(&retry("unknown")).await, stack.record(&retry("in_progress")).await);
-    assert_eq!((unknown["state"].as_str(), unknown["status"].as_u64()), (Some("unknown"), Some(502)));
-    assert_eq!((overdue["state"].as_str(), overdue["path"].as_str()), (Some("unknown"), Some("/in_progress")));
+    let (unknown, overdue) =
+        (stack.record(&retry("unknown")).await, stack.record(&retry("in_progress")).await);
+    assert_eq!(
+        (unknown["state"].as_str(), unknown["status"].as_u64()),
+        (Some("unknown"), Some(502))
+    );
+    assert_eq!(
+        (overdue["state"].as_str(), overdue["path"].as_str()),
+        (Some("unknown"), Some("/in_progress"))
+    );
     assert_eq!(stack.api.executions(), 0);
 
     let challenged = stack.record(&retry("challenged")).await;
