@@ -1,4 +1,4 @@
-# Either image can be replaced, by a mirror or by a base that your policy demands.
+# Either image can be replaced. The second is given the first's C library, so it must have none.
 ARG BUILD_IMAGE=rust:1.95-slim-bookworm
 ARG RUNTIME_IMAGE=scratch
 

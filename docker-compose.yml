@@ -74,7 +74,7 @@ services:
     volumes:
       - ./deploy/compose/prometheus.yml:/etc/prometheus/prometheus.yml:ro
       - ./deploy/prometheus/rules.yml:/etc/prometheus/rules.yml:ro
-    ports: ["127.0.0.1:9090:9090"]
+    ports: ["127.0.0.1:9091:9090"]
 
   grafana:
     image: grafana/grafana:12.1.0

@@ -125,3 +125,23 @@ tests:
       - expr: route:onceward_conflict:ratio_rate5m{job="ill"} + 0
         eval_time: 25m
         exp_samples: [{ labels: '{job="ill", route="payouts"}', value: 0.25 }]
+  - interval: 1m
+    input_series:
+      - series: 'up{job="ill", instance="a"}'
+        values: 1 0 0 0 0
+      - series: 'onceward_build_info{job="ill", instance="a"}'
+        values: 1 stale
+      - series: 'up{job="well", instance="a"}'
+        values: 1 1 1 1 1
+      - series: 'onceward_build_info{job="well", instance="a"}'
+        values: 1 1 1 1 1
+      - series: 'up{job="another-service", instance="a"}'
+        values: 0 0 0 0 0
+    alert_rule_test:
+      - alertname: OncewardProxyDown
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: { job: ill, instance: a, severity: critical }
+            exp_annotations:
+              summary: A proxy cannot be scraped, so no other alert can speak for it.
+              runbook: docs/runbook.md#oncewardproxydown

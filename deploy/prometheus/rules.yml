@@ -43,6 +43,14 @@ groups:
           summary: The store takes no new claims, so writes are being refused.
           runbook: docs/runbook.md#oncewardstoredown
 
+      - alert: OncewardProxyDown
+        expr: count by (job, instance) (up == 0 and on (job) last_over_time(onceward_build_info[1d]))
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: A proxy cannot be scraped, so no other alert can speak for it.
+          runbook: docs/runbook.md#oncewardproxydown
+
       - alert: OncewardUnsavedResults
         expr: sum by (job, instance) (onceward_unsaved_results) > 0
         for: 2m

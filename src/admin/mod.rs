@@ -23,7 +23,7 @@ use crate::store::Store;
 use crate::telemetry::metrics::Metrics;
 
 const COUNT_EVERY: Duration = Duration::from_secs(3);
-const COUNT_VALID_FOR: Duration = Duration::from_secs(10);
+const COUNT_VALID_FOR: Duration = Duration::from_secs(9);
 
 pub struct Admin {
     metrics: Arc<Metrics>,
@@ -35,11 +35,13 @@ pub struct Admin {
 
 impl Admin {
     pub fn new(metrics: Arc<Metrics>, tokens: Vec<String>) -> Arc<Admin> {
+        metrics.unknown_records.set(f64::NAN);
         Arc::new(Admin { metrics, tokens, keys: OnceLock::new(), ready: AtomicBool::new(false) })
     }
 
     /// Turns ready, opens the keys API and starts counting unknowns.
-    pub fn open(&self, store: Arc<Store>) {
+    pub async fn open(&self, store: Arc<Store>) {
+        count(&store, &self.metrics).await;
         tokio::spawn(count_unknowns(store.clone(), self.metrics.clone()));
         self.keys.get_or_init(|| Keys { store });
         self.ready.store(true, Ordering::Relaxed);
@@ -132,14 +134,15 @@ impl Handler for Admin {
 async fn count_unknowns(store: Arc<Store>, metrics: Arc<Metrics>) {
     let mut counted = Instant::now();
     loop {
-        match store.count_unknowns().await {
-            Ok(count) => {
-                metrics.unknown_records.set(count as f64);
-                counted = Instant::now();
-            }
-            Err(_) if counted.elapsed() > COUNT_VALID_FOR => metrics.unknown_records.set(f64::NAN),
-            Err(_) => {}
-        }
         sleep(COUNT_EVERY).await;
+        if count(&store, &metrics).await {
+            counted = Instant::now();
+        } else if counted.elapsed() > COUNT_VALID_FOR {
+            metrics.unknown_records.set(f64::NAN);
+        }
     }
+}
+
+async fn count(store: &Store, metrics: &Metrics) -> bool {
+    store.count_unknowns().await.map(|count| metrics.unknown_records.set(count as f64)).is_ok()
 }

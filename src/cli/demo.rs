@@ -1,5 +1,6 @@
 //! `onceward demo`.
 
+use std::env;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
@@ -51,11 +52,11 @@ pub async fn run(arguments: Arguments) -> Outcome {
 
     let options = Options {
         config: Some(file),
-        listen: arguments.listen,
-        admin_listen: arguments.admin_listen,
+        listen: arguments.listen.or(env::var("ONCEWARD_LISTEN").ok()),
+        admin_listen: arguments.admin_listen.or(env::var("ONCEWARD_ADMIN_LISTEN").ok()),
         ..Options::default()
     };
-    // Variables meant for a real proxy must not point the demo at a real store.
+    // The other variables are meant for a real proxy, and must not point the demo at a real store.
     let sources = Sources { variables: false, ..options.sources() };
     run::run(sources, |addresses| {
         let [proxy, admin] = addresses.map(reachable);

@@ -78,7 +78,7 @@ pub async fn run(sources: Sources, on_ready: impl FnOnce([SocketAddr; 2])) -> Ou
         tokio::select! {
             checked = store.checked(), if on_ready.is_some() => {
                 checked?;
-                admin.open(store.clone());
+                admin.open(store.clone()).await;
                 tracing::info!("ready");
                 on_ready.take().into_iter().for_each(|on_ready| on_ready(addresses));
             }

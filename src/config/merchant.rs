@@ -114,6 +114,10 @@ pub(super) fn read(mut section: Section<'_>) -> Option<MerchantSettings> {
             None
         }
     };
+    if section.raw("from").is_some_and(|from| from.place.line == 0) {
+        // A flag or variable has replaced the file's way, and so the settings that went with it.
+        section.ignore_unknown();
+    }
     let source = match from {
         None => {
             section.ignore_unknown();

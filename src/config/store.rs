@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use redis::IntoConnectionInfo;
+use redis::{ConnectionAddr, IntoConnectionInfo};
 
 use super::secret::Secret;
 use super::section::Section;
@@ -94,7 +94,7 @@ pub(super) fn read(mut section: Section<'_>, listen: SocketAddr) -> StoreSetting
     if urls.is_empty() {
         section.complain(named[0], "needs at least one URL");
     }
-    for why in urls.iter().filter_map(|url| check_url(url).err()) {
+    for why in urls.iter().filter_map(|url| check_url(url, &trust).err()) {
         section.complain(named[0], why);
     }
     if trust != Trust::default()
@@ -111,8 +111,14 @@ pub(super) fn folder(section: &mut Section<'_>) -> PathBuf {
 }
 
 /// The URL itself is never quoted, since it can hold a password.
-fn check_url(url: &Secret) -> Result<(), String> {
-    url.reveal()?.into_connection_info().map(drop).map_err(|_| {
-        "must look like redis://HOST:6379, rediss://HOST:6379 (TLS) or unix:///path/to/redis.sock".into()
-    })
+fn check_url(url: &Secret, trust: &Trust) -> Result<(), String> {
+    let wanted =
+        "must look like redis://HOST:6379, rediss://HOST:6379 (TLS) or unix:///path/to/redis.sock";
+    let info = url.reveal()?.into_connection_info().map_err(|_| wanted)?;
+    if *trust != Trust::default() && !matches!(info.addr(), ConnectionAddr::TcpTls { .. }) {
+        return Err(
+            "is not encrypted, but certificates are set; write rediss:// or remove them".into()
+        );
+    }
+    Ok(())
 }

@@ -64,6 +64,10 @@ impl Client {
         })
     }
 
+    pub fn url(&self) -> &Uri {
+        &self.endpoint.url
+    }
+
     /// Sends a request whose URI is a path. Nothing is sent once `send_by` has passed.
     pub async fn send(
         self: &Arc<Self>,

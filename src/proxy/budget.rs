@@ -80,7 +80,10 @@ impl Budget {
             return Some(bytes);
         }
         let mut lease = self.lease();
-        lease.try_grow(bytes.len()).then(|| lease.attach(bytes))
+        // A result that was saved on the overdraft can be replayed on nothing else.
+        let held = lease.try_grow(bytes.len())
+            || (bytes.len() > self.ceiling(bytes.len()) && lease.try_overdraw(bytes.len()));
+        held.then(|| lease.attach(bytes))
     }
 }
 
@@ -127,16 +130,20 @@ impl Lease {
     /// limit, so that those who wait cannot all be waiting for each other. After `by` any may, since
     /// a slow reader can keep that turn for long.
     pub async fn grow_in_turn(&mut self, extra: usize, by: Instant) {
-        while !self.try_grow(extra) {
-            self.overdraft = self
-                .overdraft
-                .take()
-                .or_else(|| self.budget.overdraft.clone().try_acquire_owned().ok());
-            if self.overdraft.is_some() || Instant::now() >= by {
+        while !self.try_grow(extra) && !self.try_overdraw(extra) {
+            if Instant::now() >= by {
                 return self.grow_anyway(extra);
             }
             Box::pin(sleep(POLL)).await;
         }
+    }
+
+    fn try_overdraw(&mut self, extra: usize) -> bool {
+        self.overdraft = self
+            .overdraft
+            .take()
+            .or_else(|| self.budget.overdraft.clone().try_acquire_owned().ok());
+        self.overdraft.is_some().then(|| self.grow_anyway(extra)).is_some()
     }
 
     /// For what exists already and must not be lost.

@@ -6,8 +6,9 @@ use http::{Response, header, request, response};
 
 use hyper::body::Incoming;
 use tokio::sync::oneshot;
-use tokio::time::timeout_at;
+use tokio::time::{timeout, timeout_at};
 
+use super::budget::PER_REQUEST;
 use super::exchange::Fate;
 use super::head::make_storable;
 use super::intake::Inbound;
@@ -68,8 +69,13 @@ impl Proxy {
         overheard: oneshot::Receiver<Overheard>,
         report: &mut Report,
     ) -> Result<Outcome, Refusal> {
+        let mut lease = self.budget.lease();
+        if !lease.try_grow(PER_REQUEST) {
+            return Err(Refusal::Overloaded);
+        }
         let body = async {
-            match copy.await {
+            // A copy is not asked to give way when the budget is short, so it may not take for ever.
+            match timeout(route.policy.give_up, copy).await.map_err(|_| Refusal::RequestTimeout)? {
                 Ok(Copied::Whole(body)) => Ok(body),
                 Ok(Copied::TooLarge) => Err(Refusal::RequestTooLarge),
                 Ok(Copied::NoRoom) => Err(Refusal::Overloaded),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use http::HeaderMap;
+use http::{HeaderMap, header};
 use tokio::time::{Instant, timeout_at};
 
 use super::Proxy;
@@ -32,6 +32,13 @@ impl Proxy {
     ) -> Result<Option<Verdict>, Refusal> {
         let mut request = client.get(self.merchants.identity_headers(caller));
         name_operation(request.headers_mut(), record.operation);
+        if let Some(host) = route
+            .upstream_host
+            .clone()
+            .filter(|_| client.url().authority() == route.upstream.url().authority())
+        {
+            request.headers_mut().insert(header::HOST, host);
+        }
         let by = Instant::now() + route.policy.timeout;
         let fate = timeout_at(by, exchange(route, client, request, by, &self.budget)).await.ok();
         let evidence = fate.as_ref().map(|fate| fate.evidence());

@@ -79,7 +79,13 @@ impl Proxy {
             tracing::warn!(merchant, key, operation_id = operation.map(display), %cause, "not saved yet");
         } else if self.budget.is_half_spent() {
             // A route that forwards through an outage must not be stopped by its own backlog.
-            return;
+            let Origin { merchant, key, .. } = &*unsaved.origin;
+            return tracing::warn!(
+                merchant,
+                key,
+                operation_id = operation.map(display),
+                "never saved"
+            );
         }
         self.metrics.unsaved_results.inc();
         self.tasks.spawn(self.clone().keep_trying(unsaved));

@@ -89,7 +89,9 @@ impl Proxy {
                     let refusal = report.blame(Refusal::Unavailable, error.cause);
                     // A write that is known to have a twin is never let through unprotected.
                     if observing
-                        || (policy.on_store_failure == OnStoreFailure::Forward && !met_a_record)
+                        || (policy.on_store_failure == OnStoreFailure::Forward
+                            && !met_a_record
+                            && !error.occupied)
                     {
                         return Ok(Turn::Claimed(claimed));
                     }

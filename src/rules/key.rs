@@ -7,7 +7,7 @@ use uuid::fmt::Hyphenated;
 use uuid::{Variant, Version};
 
 use super::path;
-use super::pointer::{Pointer, id_text, is_well_formed};
+use super::pointer::{Pointer, id_text};
 use super::refusal::Refusal;
 
 const MAX_OPAQUE: usize = 255;
@@ -57,12 +57,11 @@ impl KeyRules {
             KeyPlace::Header(name) => sole(
                 headers.get_all(name).iter().map(|value| self.format.parse(value.to_str().ok()?)),
             ),
-            // The upstream may find a key where we cannot, as in JSON with a NaN or under gzip.
-            KeyPlace::Body(_) if !body.trim_ascii().is_empty() && !is_well_formed(body) => {
-                Err(Refusal::KeyInvalid)
-            }
+            KeyPlace::Body(_) if body.trim_ascii().is_empty() => Ok(None),
             KeyPlace::Body(pointer) => {
-                let values = pointer.find(body).into_iter().filter(|raw| raw.get() != "null");
+                // The upstream may find a key where we cannot, as in JSON with a NaN or under gzip.
+                let values = pointer.try_find(body).ok_or(Refusal::KeyInvalid)?;
+                let values = values.into_iter().filter(|raw| raw.get() != "null");
                 sole(values.map(|raw| self.format.parse(&id_text(raw)?)))
             }
         }?;

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::de::{Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,27 +37,23 @@ impl Pointer {
 
     /// Every value at the pointer: several where members are duplicated, none in malformed JSON.
     pub fn find<'a>(&self, json: &'a [u8]) -> Vec<&'a RawValue> {
-        let mut found = children(without_bom(json), &self.0[0]);
+        self.try_find(json).unwrap_or_default()
+    }
+
+    /// `None` where another reader might find a value that this one cannot: in malformed JSON, or
+    /// inside an array, such as a batch, that stands where an object should.
+    pub fn try_find<'a>(&self, json: &'a [u8]) -> Option<Vec<&'a RawValue>> {
+        let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
+        let mut found = children(json, &self.0[0])?;
         for step in &self.0[1..] {
-            found = found.iter().flat_map(|raw| children(raw.get().as_bytes(), step)).collect();
+            let containers = found.iter().filter(|raw| raw.get().starts_with(['{', '[']));
+            found = containers
+                .map(|raw| children(raw.get().as_bytes(), step))
+                .collect::<Option<Vec<_>>>()?
+                .concat();
         }
-        found
+        Some(found)
     }
-}
-
-/// Whether `find` can be trusted to have seen all of the document.
-pub fn is_well_formed(json: &[u8]) -> bool {
-    match without_bom(json).trim_ascii_start() {
-        // Read as `find` reads it, which is stricter about members' names.
-        object @ [b'{', ..] => {
-            serde_json::Deserializer::from_slice(object).deserialize_any(Step("")).is_ok()
-        }
-        other => serde_json::from_slice::<&RawValue>(other).is_ok(),
-    }
-}
-
-fn without_bom(json: &[u8]) -> &[u8] {
-    json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json)
 }
 
 /// A string's text, or an integer's digits: the two forms that ids come in.
@@ -66,9 +62,9 @@ pub fn id_text(raw: &RawValue) -> Option<String> {
     if is_integer { Some(raw.get().to_owned()) } else { serde_json::from_str(raw.get()).ok() }
 }
 
-fn children<'a>(json: &'a [u8], step: &str) -> Vec<&'a RawValue> {
+fn children<'a>(json: &'a [u8], step: &str) -> Option<Vec<&'a RawValue>> {
     let mut reader = serde_json::Deserializer::from_slice(json);
-    reader.deserialize_any(Step(step)).unwrap_or_default()
+    reader.deserialize_any(Step(step)).ok().filter(|_| reader.end().is_ok())
 }
 
 struct Step<'s>(&'s str);
@@ -91,10 +87,10 @@ impl<'a> Visitor<'a> for Step<'_> {
     }
 
     fn visit_seq<A: SeqAccess<'a>>(self, mut items: A) -> Result<Self::Value, A::Error> {
-        let wanted = self.0.parse::<usize>().ok();
+        let wanted: usize = self.0.parse().map_err(A::Error::custom)?;
         let (mut found, mut index) = (Vec::new(), 0);
         while let Some(value) = items.next_element()? {
-            if Some(index) == wanted {
+            if index == wanted {
                 found.push(value);
             }
             index += 1;

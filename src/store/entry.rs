@@ -109,14 +109,16 @@ pub struct StoreError {
     pub cause: String,
     /// The write may have landed, or may land later.
     pub in_doubt: bool,
+    /// Another version is known to be there, though it could not be read.
+    pub occupied: bool,
 }
 
 impl StoreError {
     pub fn refused(cause: impl ToString) -> StoreError {
-        StoreError { cause: cause.to_string(), in_doubt: false }
+        StoreError { cause: cause.to_string(), in_doubt: false, occupied: false }
     }
 
     pub fn doubtful(cause: impl ToString) -> StoreError {
-        StoreError { cause: cause.to_string(), in_doubt: true }
+        StoreError { in_doubt: true, ..StoreError::refused(cause) }
     }
 }

@@ -7,7 +7,7 @@ use tempfile::TempDir;
 use crate::rig::process::{Finished, finish};
 use crate::rig::proxy::onceward;
 use crate::rig::redis::SECRET;
-use crate::rig::{Proxy, Upstream, assert_contains, occupied_port, project_file};
+use crate::rig::{Proxy, Redis, Upstream, assert_contains, occupied_port, project_file};
 
 const MINIMAL: &str =
     "[merchant]\nheader = 'x-merchant-id'\n[upstream.api]\nurl = 'http://127.0.0.1:3000'\n";
@@ -82,6 +82,7 @@ async fn each_mistake_names_its_cause() {
         ("[store]\nurl = 'redis://a'\npath = 'b'".into(), "both name a store"),
         ("[store]\nurl = 'localhost:6379'".into(), "redis://HOST:6379"),
         ("[store]\npassword_file = 'absent'".into(), "cannot read absent"),
+        ("[store]\nurl = 'redis://a'\nca_file = 'ca.pem'".into(), "write rediss://"),
         ("[admin]\ntoken = 'short'".into(), "at least 16"),
         ("[tls]\ncert_file = 'cert.pem'".into(), "set both"),
     ];
@@ -133,7 +134,14 @@ async fn flags_beat_variables_which_beat_the_file() {
         &["ietf", ":4000", "ONCEWARD_SECRET"],
     );
     let flagged = check_with(&text, |command| {
-        command.envs(variables).args(["--dialect", "acp", "--data-dir", "here"])
+        command.envs(variables).args([
+            "--dialect",
+            "acp",
+            "--data-dir",
+            "here",
+            "--merchant-from",
+            "single",
+        ])
     })
     .await
     .ok();
@@ -174,4 +182,30 @@ async fn a_port_in_use_and_a_missing_secret_end_the_run_with_the_fix() {
         &Proxy::refused(&[MINIMAL, &format!("store.url = 'redis://{address}'")]).await,
         &["ONCEWARD_SECRET", "onceward secret"],
     );
+}
+
+#[tokio::test]
+async fn every_secret_can_come_from_a_file_named_by_a_variable() {
+    let (api, redis, folder) =
+        (Upstream::start().await, Redis::start(&["requirepass pw"]).await, TempDir::new().unwrap());
+    let secrets = [
+        ("SECRET", SECRET),
+        ("REDIS", &redis.url()),
+        ("REDIS_PASSWORD", "pw"),
+        ("ADMIN_TOKEN", "a-token-from-a-file"),
+    ];
+    let variables = secrets.map(|(name, secret)| {
+        std::fs::write(folder.path().join(name), format!("{secret}\n")).unwrap();
+        format!("ONCEWARD_{name}_FILE={}/{name}", folder.path().display())
+    });
+    let wrapper: Vec<_> = ["env"].into_iter().chain(variables.iter().map(String::as_str)).collect();
+    let mut proxy = Proxy::spawn(&wrapper, &[&api.config()]);
+    proxy.ready().await;
+    proxy.logged("message", "Redis passed its checks").await;
+    proxy
+        .admin("/keys")
+        .with("authorization", "Bearer a-token-from-a-file")
+        .send()
+        .await
+        .fresh(200);
 }

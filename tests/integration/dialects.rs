@@ -237,12 +237,10 @@ async fn the_key_can_be_in_the_body() {
         .send()
         .await
         .refused(413, "request_too_large");
-    let lenient_json = format!(r#"{{"idempotency_key":"{key}","amount":NaN}}"#);
-    pay.to("POST", "/optional")
-        .body(lenient_json)
-        .send()
-        .await
-        .refused(400, "idempotency_key_invalid");
+    for hiding in [r#"{@,"amount":NaN}"#, "{}{@}", "[{@}]", r#"{"\ud800":1,@}"#] {
+        let body = hiding.replace('@', &format!(r#""idempotency_key":"{key}""#));
+        pay.to("POST", "/optional").body(body).send().await.refused(400, "idempotency_key_invalid");
+    }
     assert_eq!(stack.api.executions(), 1);
     pay.without("x-merchant-id").to("POST", "/optional").send().await.fresh(201);
     assert_eq!(stack.api.last().body, r#"{"amount":100}"#);

@@ -188,8 +188,10 @@ async fn callers_text_cannot_drive_the_terminal_or_forge_a_log_line() {
 #[tokio::test]
 async fn a_cookie_issued_while_reconciling_never_goes_to_other_credentials() {
     let merchant = "merchant = { from = 'trusted-header', header = 'x-merchant-id' }";
-    let stack =
-        Stack::embedded(&format!("{merchant}\n{BRIEF}\nreconcile_url = '@API@/reconcile'")).await;
+    let stack = Stack::embedded(&format!(
+        "{merchant}\nupstream.api.host = 'ledger.test'\n{BRIEF}\nreconcile_url = '@API@/reconcile'"
+    ))
+    .await;
     let answer = ["idempotency-outcome: executed", "set-cookie: session=second"];
     stack
         .api
@@ -197,4 +199,25 @@ async fn a_cookie_issued_while_reconciling_never_goes_to_other_credentials() {
     let pay = strand(&stack).await;
     pay.with("authorization", "second").past(UNKNOWN).await.replayed(201);
     assert_eq!(pay.send().await.replayed(201).header("set-cookie"), None);
+    assert_eq!(stack.api.last().header("host"), Some("ledger.test"));
+}
+
+on_both_stores! {
+    async fn an_unknown_leaves_the_list_after_30_days(store) {
+        let mut stack = Stack::start(store, "").await;
+        strand(&stack).await;
+        strand(&stack).await;
+        stack.proxy.process.kill();
+        let long_ago = (std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() - 30 * 86_400 - 60) * 1000;
+        if let Some(redis) = &stack.redis {
+            redis.tell(&format!("ZADD ow:{{000}}:claims XX {long_ago} {}", redis.records().await[0])).await;
+        } else {
+            let database = fjall::Database::builder(stack.file("onceward-data/records")).open().unwrap();
+            let listed = database.keyspace("listed", Default::default).unwrap();
+            listed.insert(listed.first_key_value().unwrap().key().unwrap(), long_ago.to_be_bytes()).unwrap();
+            database.persist(fjall::PersistMode::SyncAll).unwrap();
+        }
+        stack.proxy.restart("").await;
+        assert_eq!((stack.unknowns().await.len(), stack.metric("onceward_unknown_records").await), (1, 1.0));
+    }
 }

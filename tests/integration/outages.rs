@@ -242,3 +242,23 @@ async fn on_store_failure_forward_is_counted_logged_and_caught_up_on() {
     once.send().await.replays(&first);
     assert_eq!(stack.metric("onceward_possible_duplicates_total").await, 1.0);
 }
+
+#[tokio::test]
+async fn a_redis_that_refuses_writes_still_replays() {
+    let stack = Stack::start(Store::Redis, "").await;
+    let done = stack.pay();
+    let first = done.send().await.fresh(201);
+    stack.redis().tell("CONFIG SET min-replicas-to-write 1").await;
+    stack.pay().send().await.refused(503, UNAVAILABLE);
+    done.send().await.replays(&first);
+}
+
+#[tokio::test]
+async fn a_record_that_is_there_but_cannot_be_read_is_never_forwarded_around() {
+    let stack = Stack::start(Store::Redis, "defaults.on_store_failure = 'forward'").await;
+    let large = stack.pay().with("do-size", "100000");
+    large.send().await.fresh(201);
+    stack.redis().tell("ACL SETUSER default -get").await;
+    large.send().await.refused(503, UNAVAILABLE);
+    assert_eq!(stack.api.executions(), 1);
+}

@@ -21,6 +21,10 @@ use crate::rules::record::RecordId;
 use crate::rules::time::Time;
 use crate::store::entry::Listed;
 
+/// On one core fjall would start one worker, which after a long compaction waits for ever on its own
+/// full queue, while memory grows with every write.
+const WORKERS: usize = 4;
+
 const CACHE: u64 = 48 << 20;
 const MAX_JOURNALS: u64 = 256 << 20;
 const RECORDS_MEMTABLE: u64 = 32 << 20;
@@ -61,6 +65,7 @@ impl Tables {
     pub fn open(folder: &Path) -> fjall::Result<Tables> {
         // Sealed bytes do not compress.
         let database = Database::builder(folder.join("records"))
+            .worker_threads(WORKERS)
             .cache_size(CACHE)
             .max_journaling_size(MAX_JOURNALS)
             .journal_compression(CompressionType::None)

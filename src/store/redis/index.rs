@@ -6,14 +6,26 @@ use tokio::time::Instant;
 
 use super::Redis;
 use super::link::convert;
-use super::names::{self, Shard};
+use super::names::{self, SHARDS, Shard};
+use crate::config::store::Layout;
+use crate::rules::record::RecordId;
 use crate::rules::time::Time;
 use crate::store::entry::{Listed, Page, StoreError};
 
-/// Shards fill evenly, so a page seldom needs more than a few entries from any one.
-const PER_SHARD: usize = 16;
+/// Read beyond a page, over all indexes, for uneven shards and for entries that share a time.
+const SPARE: usize = 8 * SHARDS;
 
 impl Redis {
+    /// A script can touch one slot only, so a cluster has an index for each shard. Elsewhere the
+    /// first shard's serves all, and a whole batch of writes changes it with one command.
+    fn indexes(&self) -> usize {
+        if self.nodes.settings.layout == Layout::Cluster { SHARDS } else { 1 }
+    }
+
+    pub(super) fn indexing_shard(&self, id: RecordId) -> Shard {
+        Shard(Shard::of(id).0 % self.indexes())
+    }
+
     async fn ask_every_shard<T: FromRedisValue>(
         &self,
         command: impl Fn(Shard) -> Cmd,
@@ -22,7 +34,8 @@ impl Redis {
         let ask = async |shard, command| {
             convert(self.read(shard, &command, deadline).await?).map_err(StoreError::refused)
         };
-        try_join_all(Shard::all().map(|shard| ask(shard, command(shard)))).await
+        try_join_all(Shard::all().take(self.indexes()).map(|shard| ask(shard, command(shard))))
+            .await
     }
 
     pub async fn unknowns(
@@ -32,6 +45,7 @@ impl Redis {
         limit: usize,
         deadline: Instant,
     ) -> Result<Page, StoreError> {
+        let share = (limit + SPARE) / self.indexes();
         let range = |shard: Shard| {
             redis::cmd("ZRANGE")
                 .arg(shard.index())
@@ -40,7 +54,7 @@ impl Redis {
                 .arg("BYSCORE")
                 .arg("LIMIT")
                 .arg(0)
-                .arg(PER_SHARD)
+                .arg(share)
                 .arg("WITHSCORES")
                 .take()
         };
@@ -48,7 +62,7 @@ impl Redis {
         // A shard that filled its share may hold more from its last entry's time on.
         let horizon = shards
             .iter()
-            .filter_map(|entries| entries.get(PER_SHARD - 1))
+            .filter_map(|entries| entries.get(share - 1))
             .map(|&(_, from)| Time(from as u64))
             .min();
         let mut listed: Vec<_> = shards

@@ -26,7 +26,7 @@ use self::link::{Failure, Link};
 use self::names::{SHARDS, Shard};
 use self::nodes::Nodes;
 use self::supervisor::Supervisor;
-use self::writes::{MAX_LOOK_UPS, Pending};
+use self::writes::{MAX_LOOK_UPS, MAX_SENDING, Pending};
 use super::entry::{Found, StoreError};
 use super::secrets::Secrets;
 use crate::config::store::RedisSettings;
@@ -48,6 +48,7 @@ pub struct Redis {
     start: watch::Sender<Start>,
     writes: mpsc::UnboundedSender<Pending>,
     look_ups: Semaphore,
+    sending: Semaphore,
 }
 
 #[derive(Clone, PartialEq)]
@@ -62,12 +63,13 @@ pub async fn inspect(
     timeout: Duration,
     secrets: &Secrets,
 ) -> Result<String, String> {
-    let (nodes, deadline) = (Nodes::new(settings), Instant::now() + 2 * timeout);
-    let primaries = topology::discover(&nodes, &[], deadline).await;
+    let nodes = Nodes::new(settings);
+    let primaries = topology::discover(&nodes, &[], timeout).await;
     let primaries = primaries.map_err(|failure| checks::Trouble::from(failure).to_string())?;
-    let reports =
-        try_join_all(primaries.iter().map(|primary| checks::examine(&nodes, primary, deadline)))
-            .await;
+    let reports = try_join_all(
+        primaries.iter().map(|primary| checks::examine(&nodes, primary, Instant::now() + timeout)),
+    )
+    .await;
     let reports = reports.map_err(|trouble| trouble.to_string())?;
     let unfit = reports.iter().find_map(|report| report.unfit.clone());
     if let Some(why) = unfit.or_else(|| checks::foreign(primaries.iter().zip(&reports), secrets)) {
@@ -93,6 +95,7 @@ impl Redis {
         let redis = Arc::new(Redis {
             writes,
             look_ups: Semaphore::new(MAX_LOOK_UPS),
+            sending: Semaphore::new(MAX_SENDING),
             nodes: Nodes::new(settings),
             timeout,
             links: ArcSwap::from_pointee(vec![None; SHARDS]),

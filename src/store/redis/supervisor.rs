@@ -70,7 +70,7 @@ impl Supervisor {
     async fn survey(&mut self) -> Result<(), Trouble> {
         let redis = self.redis.clone();
         let deadline = || Instant::now() + redis.timeout;
-        match discover(&redis.nodes, &self.primaries, deadline()).await {
+        match discover(&redis.nodes, &self.primaries, redis.timeout).await {
             Ok(primaries) => self.primaries = primaries,
             Err(failure) if self.primaries.is_empty() => return Err(failure.into()),
             // The sentinels can be down while their primary works.

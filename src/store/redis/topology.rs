@@ -1,5 +1,7 @@
 //! Finding out which server is the primary for each shard.
 
+use std::time::Duration;
+
 use futures_util::future::select_ok;
 use rand::seq::SliceRandom;
 use redis::{ConnectionAddr, Value};
@@ -24,7 +26,7 @@ pub struct Primary {
 pub async fn discover(
     nodes: &Nodes,
     known: &[Primary],
-    deadline: Instant,
+    timeout: Duration,
 ) -> Result<Vec<Primary>, Failure> {
     let mut tellers = nodes.seeds()?;
     let layout = &nodes.settings.layout;
@@ -40,8 +42,10 @@ pub async fn discover(
     tellers.shuffle(&mut rand::rng());
     let ask = async |teller: &ConnectionAddr| match layout {
         Layout::Single => Ok(sole(teller.clone())),
-        Layout::Sentinel { name, .. } => ask_sentinel(nodes, teller, name, deadline).await,
-        Layout::Cluster => ask_cluster(nodes, teller, deadline).await,
+        Layout::Sentinel { name, .. } => {
+            ask_sentinel(nodes, teller, name, Instant::now() + timeout).await
+        }
+        Layout::Cluster => ask_cluster(nodes, teller, Instant::now() + timeout).await,
     };
     let mut failure = Failure::Unreachable("no Redis is configured".into());
     for group in tellers.chunks(ASKED) {

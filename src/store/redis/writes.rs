@@ -8,13 +8,13 @@ use std::sync::{Arc, LazyLock};
 use bytes::Bytes;
 use redis::{Cmd, Script, Value};
 use tokio::sync::mpsc::UnboundedReceiver;
-use tokio::sync::oneshot;
+use tokio::sync::{Semaphore, SemaphorePermit, oneshot};
 use tokio::time::{Instant, timeout_at};
 
 use super::link::{Failure, Link};
 use super::names::{self, Shard};
 use super::{Redis, bytes};
-use crate::config::store::Layout;
+
 use crate::rules::time::millis;
 use crate::store::entry::{Found, Intent, StoreError, Write};
 
@@ -43,9 +43,10 @@ const WROTE_NOTHING: [&str; 10] = [
     "READONLY",
 ];
 
-/// Reads of values that may be large, at once. More would fill Redis's buffer for our connection,
-/// and time out the claims behind them.
+/// Large values on the connection at once, in each direction. More would time out the claims behind
+/// them. A read's size is not known beforehand, so reads are counted, and writes weighed in bytes.
 pub const MAX_LOOK_UPS: usize = 8;
+pub const MAX_SENDING: usize = 32 << 20;
 
 /// A write in the queue, with its caller waiting.
 pub struct Pending {
@@ -69,6 +70,17 @@ impl Pending {
 impl Redis {
     /// Returns the value that is in the way, if one is.
     pub async fn put(&self, write: Write, deadline: Instant) -> Found {
+        let _turn =
+            match write.entry.bytes.len() {
+                size @ SENT_ALONE_FROM.. => {
+                    let turn =
+                        Box::pin(self.turn(&self.sending, size.min(MAX_SENDING), deadline)).await;
+                    Some(turn.ok_or_else(|| {
+                        StoreError::refused("too many large results are being saved")
+                    })?)
+                }
+                _ => None,
+            };
         let (reply, replied) = oneshot::channel();
         let _ = self.writes.send(Pending { write: write.clone(), deadline, reply });
         match replied.await.map_err(|_| StoreError::doubtful("the write was abandoned"))? {
@@ -79,33 +91,39 @@ impl Redis {
         }
     }
 
+    /// Half the time is kept for the call itself, whose timeout would cost us the connection.
+    async fn turn<'s>(
+        &self,
+        turns: &'s Semaphore,
+        weight: usize,
+        deadline: Instant,
+    ) -> Option<SemaphorePermit<'s>> {
+        timeout_at(deadline - self.timeout / 2, turns.acquire_many(weight as u32)).await.ok()?.ok()
+    }
+
     async fn in_the_way(&self, write: &Write, deadline: Instant) -> Option<Bytes> {
-        // Half the time is kept for the read itself, whose timeout would cost us the connection.
-        let _turn = timeout_at(deadline - self.timeout / 2, self.look_ups.acquire()).await.ok()?;
+        let _turn = self.turn(&self.look_ups, 1, deadline).await?;
         self.get(write.entry.id, deadline).await.ok()?.filter(|held| !write.may_replace(held))
     }
 
     /// The queue needs no bound of its own: every write in it holds a share of `max_buffered`.
     pub(super) async fn send_writes(self: Arc<Self>, mut queue: UnboundedReceiver<Pending>) {
-        let clustered = self.nodes.settings.layout == Layout::Cluster;
         let (mut arrived, mut batches) = (Vec::new(), HashMap::<_, Vec<_>>::new());
         while queue.recv_many(&mut arrived, MAX_BATCH).await > 0 {
             for (place, pending) in arrived.drain(..).enumerate() {
                 let entry = &pending.write.entry;
-                // In a cluster, a script can touch one slot only.
-                let shard = clustered.then(|| Shard::of(entry.id));
+                let shard = self.indexing_shard(entry.id);
                 let alone = (entry.bytes.len() >= SENT_ALONE_FROM).then_some(place);
                 batches.entry((pending.write.intent, shard, alone)).or_default().push(pending);
             }
-            for (_, batch) in batches.drain() {
-                tokio::spawn(Box::pin(self.clone().write(batch)));
+            for ((intent, shard, _), batch) in batches.drain() {
+                tokio::spawn(Box::pin(self.clone().write(batch, intent, shard)));
             }
         }
     }
 
     /// Answers every write of the batch. Sending one again is safe: finding its own token, it has won.
-    async fn write(self: Arc<Self>, batch: Vec<Pending>) {
-        let (shard, intent) = (Shard::of(batch[0].write.entry.id), batch[0].write.intent);
+    async fn write(self: Arc<Self>, batch: Vec<Pending>, intent: Intent, shard: Shard) {
         let deadline = batch
             .iter()
             .fold(batch[0].deadline, |earliest, pending| earliest.min(pending.deadline));
@@ -117,7 +135,7 @@ impl Redis {
                 }
                 Ok(link) => match self
                     .nodes
-                    .call(link, &script_call(&batch, intent, loaded), deadline)
+                    .call(link, &script_call(&batch, intent, shard, loaded), deadline)
                     .await
                 {
                     Ok((Value::Array(replies), link)) if replies.len() == batch.len() => {
@@ -138,7 +156,7 @@ impl Redis {
                 break (failure.to_string(), false);
             }
         };
-        let error = StoreError { cause, in_doubt };
+        let error = StoreError { cause, in_doubt, occupied: false };
         for pending in batch {
             pending.answer(if readable {
                 Reply::LookUp(error.clone())
@@ -160,9 +178,10 @@ impl Redis {
         for (pending, reply) in batch.into_iter().zip(replies) {
             match reply {
                 Value::Nil => written.push(pending.reply),
-                Value::Int(_) => pending.answer(Reply::LookUp(StoreError::refused(
-                    "a large record could not be read in time",
-                ))),
+                Value::Int(_) => pending.answer(Reply::LookUp(StoreError {
+                    occupied: true,
+                    ..StoreError::refused("a large record could not be read in time")
+                })),
                 held => pending.answer(Reply::Final(bytes(held))),
             }
         }
@@ -196,20 +215,20 @@ impl Redis {
     }
 }
 
-fn script_call(batch: &[Pending], intent: Intent, loaded: bool) -> Cmd {
+fn script_call(batch: &[Pending], intent: Intent, shard: Shard, loaded: bool) -> Cmd {
     let writes = || batch.iter().map(|pending| &pending.write);
     let which = usize::from(intent == Intent::Save);
     let mut call = Cmd::with_capacity(
-        3 + 7 * batch.len(),
+        4 + 5 * batch.len(),
         writes().map(|write| write.entry.bytes.len() + 160).sum(),
     );
     match loaded {
         true => call.arg("EVALSHA").arg(SCRIPTS[which].get_hash()),
         false => call.arg("EVAL").arg([CLAIM, SAVE][which]),
     };
-    call.arg(2 * batch.len());
+    call.arg(1 + batch.len()).arg(shard.index());
     for write in writes() {
-        call.arg(names::record(write.entry.id)).arg(Shard::of(write.entry.id).index());
+        call.arg(names::record(write.entry.id));
     }
     for write in writes() {
         call.arg(&write.entry.bytes[..]).arg(millis(write.entry.lifetime));
@@ -217,9 +236,8 @@ fn script_call(batch: &[Pending], intent: Intent, loaded: bool) -> Cmd {
             Some(from) => call.arg(from.0),
             None => call.arg(""),
         };
-        for token in &write.over {
-            call.arg(token.as_ref().map_or(&[][..], |token| &token.0));
-        }
+        let tokens = write.over.map(|token| token.unwrap_or(write.entry.token).0);
+        call.arg([tokens[0], tokens[1], write.entry.token.0].as_flattened());
     }
     call
 }

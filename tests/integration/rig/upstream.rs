@@ -223,10 +223,11 @@ async fn answer(
     }
     response.headers_mut().unwrap().entry("content-type").or_insert("application/json".parse()?);
     let body = Bytes::from(match (order("do-size"), order("do-body")) {
-        (Some(size), _) => (0..size.parse::<usize>()?.div_ceil(8))
-            .flat_map(|_| rand::random::<[u8; 8]>())
-            .take(size.parse()?)
-            .collect(),
+        (Some(size), _) => {
+            let mut noise = vec![0; size.parse()?];
+            aws_lc_rs::rand::fill(&mut noise).unwrap();
+            noise
+        }
         (_, Some(text)) => text.as_bytes().to_vec(),
         _ => format!(r#"{{"execution":{execution}}}"#).into_bytes(),
     });

@@ -49,6 +49,8 @@ spec:
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           env:
             - { name: ONCEWARD_CONFIG, value: /etc/onceward/onceward.toml }
+            - { name: ONCEWARD_LISTEN, value: "0.0.0.0:8080" }
+            - { name: ONCEWARD_ADMIN_LISTEN, value: "0.0.0.0:8081" }
             - { name: ONCEWARD_SECRET_FILE, value: /run/onceward/secret }
           ports:
             - { name: http, containerPort: 8080 }
