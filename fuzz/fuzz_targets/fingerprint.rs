@@ -17,7 +17,9 @@ libfuzzer_sys::fuzz_target!(|body: &[u8]| {
         jsonrpc: true,
         ..Scope::default()
     };
-    for media_type in ["application/json", "application/x-www-form-urlencoded", "multipart/mixed; boundary=b"] {
+    for media_type in
+        ["application/json", "application/x-www-form-urlencoded", "multipart/mixed; boundary=b"]
+    {
         of(media_type, body, &ignoring);
     }
 
@@ -32,7 +34,8 @@ libfuzzer_sys::fuzz_target!(|body: &[u8]| {
         }
         Err(_) if by_value => {
             let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
-            serde_json::from_slice::<&serde_json::value::RawValue>(body).expect("malformed JSON was read by value");
+            serde_json::from_slice::<&serde_json::value::RawValue>(body)
+                .expect("malformed JSON was read by value");
         }
         Err(_) => {}
     }

@@ -7,7 +7,9 @@ use onceward::rules::path::{fold, fold_host};
 libfuzzer_sys::fuzz_target!(|path: &str| {
     let folded = fold(path);
     assert!(folded.starts_with('/') && !folded.contains([';', '\\']));
-    assert!(folded == "/" || folded[1..].split('/').all(|segment| !matches!(segment, "" | "." | "..")));
+    assert!(
+        folded == "/" || folded[1..].split('/').all(|segment| !matches!(segment, "" | "." | ".."))
+    );
     // Escapes are decoded once only, so a path that still has some folds further.
     assert!(folded.contains('%') || fold(&folded) == folded);
     assert_eq!(fold_host(path), fold_host(&path.to_ascii_uppercase()));

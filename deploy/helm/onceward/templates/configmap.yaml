@@ -1,5 +1,5 @@
 {{- range $table := list "merchant" "store" "upstream" }}
-{{- if not (hasKey $.Values.config $table) }}
+{{- if not (get $.Values.config $table) }}
 {{- fail (printf "config.%s is required; deploy/helm/example-values.yaml shows one" $table) }}
 {{- end }}
 {{- end }}
