@@ -129,11 +129,7 @@ impl Keys {
         let reference = Ref::new(id, sealed.token());
         Ok(match self.store.open(sealed).await {
             Ok(record) => record.map(|record| view(reference, &record, with_body)),
-            Err(_) => Some(RecordView {
-                reference: reference.text(),
-                state: "unreadable".into(),
-                ..RecordView::default()
-            }),
+            Err(_) => Some(unreadable(reference)),
         })
     }
 
@@ -168,24 +164,29 @@ impl Keys {
             .filter(|sealed| Ref::new(seen.id, sealed.token()) == seen)
             .ok_or_else(moved_on)?;
         let over = [sealed.token(), None];
-        let before = self.store.open(sealed).await.map_err(conflict)?.ok_or_else(moved_on)?;
-        let after = change.apply(before.clone(), now()).map_err(conflict)?;
+        let (before, after) = match self.store.open(sealed).await {
+            Ok(record) => {
+                let record = record.ok_or_else(moved_on)?;
+                (view(seen, &record, false), change.apply(record, now()).map_err(conflict)?)
+            }
+            Err(_) => (unreadable(seen), change.apply_unseen().map_err(conflict)?),
+        };
         let entry = self.store.seal(seen.id, after.clone()).await;
         let saved = self.store.save(&entry, over).await;
         if let Ok(Put::Written) | Err(StoreError { in_doubt: true, .. }) = saved {
             tracing::warn!(
-                action,
-                r#ref = reference,
-                merchant = before.origin.merchant,
-                key = before.origin.key,
-                operation_id = before.operation.map(display),
-                was = before.state_name(now()),
-                force,
-                reason,
-                from = %peer.ip,
-                confirmed = saved.is_ok(),
-                "audit"
-            );
+                           action,
+                           r#ref = reference,
+                           merchant = before.merchant,
+            key = before.key,
+            operation_id = before.operation_id,
+            was = before.state,
+                           force,
+                           reason,
+                           from = %peer.ip,
+                           confirmed = saved.is_ok(),
+                           "audit"
+                       );
         }
         let Put::Written = saved? else { return Err(moved_on()) };
         let reference = Ref::new(seen.id, Some(entry.token));
@@ -196,7 +197,8 @@ impl Keys {
                 deadline: None,
                 held_until: None,
                 status: None,
-                ..view(reference, &before, false)
+                reference: reference.text(),
+                ..before
             },
         })
     }
@@ -233,6 +235,10 @@ fn answer(request: ChangeRequest) -> Result<Answer, Failure> {
     let mut answer = Answer { status, headers, body: Default::default() };
     answer.replace_body(body.into());
     Ok(answer)
+}
+
+fn unreadable(reference: Ref) -> RecordView {
+    RecordView { reference: reference.text(), state: "unreadable".into(), ..RecordView::default() }
 }
 
 fn view(reference: Ref, record: &Record, with_body: bool) -> RecordView {

@@ -17,6 +17,7 @@ use crate::net::client::Client;
 use crate::net::dial::Endpoint;
 use crate::net::tls::Trust;
 use crate::rules::answer::Answer;
+use crate::store::secret_source;
 use crate::store::secrets::Secrets;
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -75,7 +76,7 @@ impl AdminClient {
         let secrets = match (&self.access.token, &self.access.secrets) {
             (Some(token), _) => return Ok(token.clone()),
             (None, Some(secrets)) => Secrets::new(secrets),
-            (None, None) => Secrets::in_folder(&self.access.folder).map_err(|why| {
+            (None, None) => secret_source::in_folder(&self.access.folder).map_err(|why| {
                 format!(
                     "there is no admin token: {why}.\nGive this command the proxy's --config or --data-dir, \
                      or its ONCEWARD_SECRET or ONCEWARD_ADMIN_TOKEN"

@@ -10,6 +10,7 @@ use crate::config::store::StoreKind;
 use crate::config::{Choice, Config};
 use crate::rules::headers::is_write;
 use crate::rules::policy::Mode;
+use crate::rules::routing::may_escape;
 use crate::store::Store;
 use crate::store::secrets::Secrets;
 use crate::telemetry::describe;
@@ -95,6 +96,9 @@ fn explain(config: &Config, head: &request::Parts) -> String {
     let (policy, scope) = (&route.policy, &route.policy.fingerprint);
     let guarded = match (is_write(head), policy.mode) {
         (false, _) => "no: it is not a write",
+        _ if may_escape(head, policy, routes.list.iter().map(|route| &route.policy)) => {
+            "refused: frameworks disagree on where this path leads"
+        }
         (_, Mode::Off) => "no: the route's mode is off",
         (_, Mode::Observe) => "observed only",
         (_, Mode::Enforce) if policy.key_required => "yes",

@@ -71,7 +71,7 @@ enum Command {
     Release {
         #[arg(value_name = "REF", required = true)]
         references: Vec<String>,
-        /// Also free a stored result that is not a 2xx
+        /// Also free a stored result that is not a 2xx, or a record that cannot be opened
         #[arg(long)]
         force: bool,
         #[command(flatten)]

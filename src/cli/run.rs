@@ -13,8 +13,7 @@ use crate::config::{Config, Sources};
 use crate::net::server::{Server, listen};
 use crate::proxy::Proxy;
 use crate::runtime::cores;
-use crate::store::Store;
-use crate::store::secrets::Secrets;
+use crate::store::{Store, secret_source};
 use crate::telemetry::log;
 use crate::telemetry::metrics::Metrics;
 
@@ -44,7 +43,7 @@ pub async fn run(sources: Sources, on_ready: impl FnOnce([SocketAddr; 2])) -> Ou
     let (mut stop, mut hangup) = (Stop::new()?, handle(SignalKind::hangup())?);
     let config = Config::load(&sources)?;
     let fixed = config.fixed.clone();
-    let secrets = Arc::new(Secrets::for_run(&fixed)?);
+    let secrets = Arc::new(secret_source::for_run(&fixed)?);
     let listener = listen(fixed.listen, "--listen (listen)")?;
     let admin_listener = listen(fixed.access.listen, "--admin-listen (admin.listen)")?;
     let addresses = [listener.address, admin_listener.address];

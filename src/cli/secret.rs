@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::{Outcome, say};
-use crate::store::secrets::{generate, generate_file};
+use crate::store::secret_source::{generate, generate_file};
 
 #[derive(Args)]
 pub struct Arguments {

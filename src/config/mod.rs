@@ -76,11 +76,12 @@ impl Config {
 
     pub fn load(sources: &Sources) -> Result<Config, String> {
         let problems = Problems::default();
-        let config = sources.tree(&problems).and_then(|tree| Config::read(&tree, &problems));
+        let config =
+            sources.tree(&problems).and_then(|tree| Config::read(&tree, sources, &problems));
         problems.or(config)
     }
 
-    fn read(tree: &Node, problems: &Problems) -> Option<Config> {
+    fn read(tree: &Node, sources: &Sources, problems: &Problems) -> Option<Config> {
         let mut root = Section::root(tree, problems);
         let listen = root.get("listen").unwrap_or((Ipv4Addr::LOCALHOST, 8080).into());
         let max_buffered = root.get("max_buffered").map_or(256 << 20, |Size(size)| size);
@@ -90,7 +91,7 @@ impl Config {
         let limits = limits(&mut root);
         let shutdown_delay = root.get("shutdown_delay").unwrap_or_default();
         let trusted_proxies = root.get("trusted_proxies").unwrap_or_default();
-        let access = Access::read(&mut root);
+        let access = Access::read(&mut root, sources);
 
         let tls = upstream::identity(&mut root.table("tls"));
         if let Some(Err(why)) = tls.as_ref().map(Identity::server) {
@@ -100,7 +101,7 @@ impl Config {
         let log_requests = log.get("requests").unwrap_or(true);
         let log_format = log.get("format").unwrap_or(log::Format::Auto);
 
-        let store = store::read(root.table("store"), listen);
+        let store = store::read(root.table("store"), listen, sources);
         let merchant = merchant::read(root.table("merchant"));
         let upstreams = upstream::read_all(&mut root);
         let dialects = dialects::read_all(&mut root, problems);
@@ -171,12 +172,12 @@ impl Access {
     pub fn load(sources: &Sources) -> Result<Access, String> {
         let problems = Problems::default();
         let tree = sources.tree(&problems);
-        let access =
-            tree.map(|tree| Access::read(Section::root(&tree, &problems).ignore_unknown()));
+        let access = tree
+            .map(|tree| Access::read(Section::root(&tree, &problems).ignore_unknown(), sources));
         problems.or(access)
     }
 
-    fn read(root: &mut Section<'_>) -> Access {
+    fn read(root: &mut Section<'_>, sources: &Sources) -> Access {
         let secrets = Secret::read(root, "secret", "secret_file").and_then(|secret| {
             let key = if root.has("secret") { "secret" } else { "secret_file" };
             SealingSecrets::parse(&secret)
@@ -192,7 +193,7 @@ impl Access {
         }) {
             admin.complain("token", format!("needs at least {MIN_ADMIN_TOKEN} visible ASCII characters; make one with `onceward secret`"));
         }
-        let folder = store::folder(root.table("store").ignore_unknown());
+        let folder = store::folder(root.table("store").ignore_unknown(), sources);
         Access { listen, token, secrets, folder }
     }
 }

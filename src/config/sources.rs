@@ -1,13 +1,13 @@
 //! Where settings come from: flags over `ONCEWARD_*` variables over the file.
 
 use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::section::Problems;
 use super::tree::{self, Node, Place, Value};
 use crate::runtime::read_text;
 
-const STORES: &[&str] = &["url", "url_file", "sentinel", "cluster", "path"];
+pub(super) const STORES: &[&str] = &["url", "url_file", "sentinel", "cluster", "path"];
 
 /// For each variable (less its prefix): the table and key that it sets, and the keys it displaces.
 /// A flag has its variable's name.
@@ -40,6 +40,19 @@ pub struct Sources {
 }
 
 impl Sources {
+    /// The config file's folder, or the working directory without one.
+    pub(super) fn home(&self) -> &Path {
+        self.file.as_deref().and_then(Path::parent).unwrap_or(Path::new(""))
+    }
+
+    /// Any variable that speaks of Redis, even a misspelt or empty one.
+    pub(super) fn redis_variable(&self) -> Option<String> {
+        let names = env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+        names
+            .filter(|name| self.variables && name.to_uppercase().starts_with("ONCEWARD_REDIS"))
+            .min()
+    }
+
     pub(super) fn tree(&self, problems: &Problems) -> Option<Node> {
         let mut root = match &self.file {
             None => Node::empty(Place::default()),

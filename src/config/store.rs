@@ -8,6 +8,7 @@ use redis::{ConnectionAddr, IntoConnectionInfo};
 
 use super::secret::Secret;
 use super::section::Section;
+use super::sources::{STORES, Sources};
 use super::upstream;
 use super::values::Period;
 use crate::net::tls::Trust;
@@ -57,18 +58,43 @@ impl Login {
     }
 }
 
-pub(super) fn read(mut section: Section<'_>, listen: SocketAddr) -> StoreSettings {
-    let named: Vec<_> = ["url", "url_file", "sentinel", "cluster", "path"]
-        .into_iter()
-        .filter(|key| section.has(key))
-        .collect();
+const REDIS_ONLY: [&str; 8] = [
+    "username",
+    "password",
+    "password_file",
+    "ca_file",
+    "cert_file",
+    "key_file",
+    "min_replicas",
+    "allow_volatile",
+];
+
+/// Two replicas with a store each would both execute, so the embedded store is never a fallback.
+fn check_unnamed(section: &Section<'_>, listen: SocketAddr, sources: &Sources) {
+    let setting = REDIS_ONLY.into_iter().find(|key| section.has(key));
+    let doubt = match sources.redis_variable().or(setting.map(|key| format!("store.{key}"))) {
+        Some(name) => format!("{} suggests that Redis was meant", name.escape_debug()),
+        None if !listen.ip().is_loopback() => format!("the proxy listens on {listen}"),
+        None => return,
+    };
+    section.object(format!(
+        "no store is named, and {doubt}: two replicas with a store each would both execute a write.\n\
+         Share one with --redis redis://HOST:6379 (ONCEWARD_REDIS, store.url), or, for a single process, use --data-dir FOLDER (store.path)"
+    ));
+}
+
+pub(super) fn read(
+    mut section: Section<'_>,
+    listen: SocketAddr,
+    sources: &Sources,
+) -> StoreSettings {
+    let named: Vec<_> = STORES.iter().copied().filter(|key| section.has(key)).collect();
     match named[..] {
-        [] if !listen.ip().is_loopback() => section.object(format!(
-            "no store is named, and the proxy listens on {listen}: two replicas with a store each would both execute a write.\n\
-             Share one with --redis redis://HOST:6379 (store.url), or, for a single process, use --data-dir FOLDER (store.path)"
-        )),
-        [first, second, ..] => section.complain(second, format!("and store.{first} both name a store; keep one")),
-        _ => {}
+        [] => check_unnamed(&section, listen, sources),
+        [_] => {}
+        [first, second, ..] => {
+            section.complain(second, format!("and store.{first} both name a store; keep one"))
+        }
     }
 
     let given = |urls: Vec<String>| urls.into_iter().map(Secret::Given).collect::<Vec<_>>();
@@ -82,7 +108,7 @@ pub(super) fn read(mut section: Section<'_>, listen: SocketAddr) -> StoreSetting
         let login = Login::read(&mut table);
         Some((Layout::Sentinel { name: name?, login }, given(urls?)))
     });
-    let folder = folder(&mut section);
+    let folder = folder(&mut section, sources);
     let timeout = section.get("timeout").map_or(Duration::from_secs(2), |Period(span)| span);
     let (login, trust) = (Login::read(&mut section), upstream::trust(&mut section));
     let (min_replicas, allow_volatile) =
@@ -106,8 +132,9 @@ pub(super) fn read(mut section: Section<'_>, listen: SocketAddr) -> StoreSetting
     StoreSettings { timeout, kind: StoreKind::Redis(Box::new(redis)) }
 }
 
-pub(super) fn folder(section: &mut Section<'_>) -> PathBuf {
-    section.get("path").unwrap_or_else(|| "onceward-data".into())
+/// Beside the config file by default, so that a start from another directory finds the same records.
+pub(super) fn folder(section: &mut Section<'_>, sources: &Sources) -> PathBuf {
+    section.get("path").unwrap_or_else(|| sources.home().join("onceward-data"))
 }
 
 /// The URL itself is never quoted, since it can hold a password.

@@ -6,7 +6,7 @@ use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
 use super::Unidentified::{self, NotVerified};
-use super::signing_keys::{KeySet, SigningKeys};
+use super::signing_keys::{KeySet, SigningKeys, Verified};
 use super::sole_value;
 use crate::config::merchant::JwtSettings;
 use crate::rules::pointer::{Pointer, id_text};
@@ -19,13 +19,6 @@ const NOT_BEFORE_LEEWAY_SECONDS: u64 = 30;
 pub struct Jwt {
     settings: JwtSettings,
     keys: SigningKeys,
-}
-
-/// What a token's signature vouches for.
-#[derive(Clone)]
-pub struct Verified {
-    merchant: String,
-    expires: Time,
 }
 
 impl Jwt {

@@ -15,9 +15,9 @@ use tokio::time::Instant;
 
 use super::Unidentified;
 use super::auth::{MAX_ANSWER, MAX_CACHED, PATIENCE};
-use super::jwt::Verified;
 use crate::config::merchant::{JwtKeys, JwtSettings, read_key_file};
 use crate::net::client::Client;
+use crate::rules::time::Time;
 
 /// After this the keys are fetched again, so that a withdrawn one stops working.
 const FRESH_FOR: Duration = Duration::from_mins(5);
@@ -43,6 +43,13 @@ enum Source {
 struct History {
     searched: Option<Instant>,
     failed: Option<(Instant, String)>,
+}
+
+/// What a token's signature vouches for.
+#[derive(Clone)]
+pub struct Verified {
+    pub merchant: String,
+    pub expires: Time,
 }
 
 pub struct KeySet {

@@ -35,6 +35,9 @@ const MAX_STREAMS: u32 = 256;
 /// How much an HTTP/2 client may send ahead of what has been read.
 const WINDOW: u32 = 256 * 1024;
 const BACKLOG: u32 = 4096;
+/// Left to itself the kernel queues megabytes, behind which a slow reader looks like a stalled one.
+#[cfg(target_os = "linux")]
+const MAX_UNSENT: u32 = 64 * 1024;
 
 /// How many connections past the limit are kept long enough to be told so, and for how long.
 const MAX_SURPLUS: usize = 512;
@@ -90,6 +93,8 @@ pub fn listen(address: SocketAddr, setting: &str) -> Result<Listener, String> {
     let bind = || {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;
+        #[cfg(target_os = "linux")]
+        socket2::SockRef::from(&socket).set_tcp_notsent_lowat(MAX_UNSENT)?;
         socket.bind(address)?;
         let socket = socket.listen(BACKLOG)?;
         Ok(Listener { address: socket.local_addr()?, socket })

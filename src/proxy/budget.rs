@@ -80,9 +80,9 @@ impl Budget {
             return Some(bytes);
         }
         let mut lease = self.lease();
-        // A result that was saved on the overdraft can be replayed on nothing else.
-        let held = lease.try_grow(bytes.len())
-            || (bytes.len() > self.ceiling(bytes.len()) && lease.try_overdraw(bytes.len()));
+        // A result that was saved on the overdraft needs it again to be replayed.
+        let held =
+            lease.try_grow(bytes.len()) || (bytes.len() > LARGE && lease.try_overdraw(bytes.len()));
         held.then(|| lease.attach(bytes))
     }
 }

@@ -61,7 +61,7 @@ impl Proxy {
                 return Ok(());
             }
         };
-        reply.report.claimed(&claimed);
+        reply.report.claimed(&claimed.claim, claimed.protected);
         if !claimed.protected {
             self.metrics.unprotected.inc();
         }

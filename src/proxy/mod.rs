@@ -82,7 +82,9 @@ impl Handler for Proxy {
         let (route, arrival) = {
             let table = self.table.load();
             let arrival = head::receive(&mut head, peer, &table.trusted_proxies);
-            (table.route(&head), arrival)
+            let route = table.route(&head);
+            let escapes = table.may_escape(&head, &route);
+            (route, if escapes { Err(Refusal::RequestInvalid) } else { arrival })
         };
         let mut report = Report::new(route.clone(), &head);
         let arrival = match arrival {

@@ -8,8 +8,8 @@ use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::table::Route;
-use super::turn::Claimed;
 use crate::net::body::{self, Body};
+use crate::rules::claim::Claim;
 use crate::rules::jsonrpc::RequestId;
 use crate::rules::record::Origin;
 use crate::rules::refusal::Refusal;
@@ -87,12 +87,12 @@ impl Report {
         refusal
     }
 
-    pub fn claimed(&mut self, claimed: &Claimed) {
-        self.operation = claimed.claim.record().operation;
-        if claimed.claim.answers_challenge() {
+    pub fn claimed(&mut self, claim: &Claim, protected: bool) {
+        self.operation = claim.record().operation;
+        if claim.answers_challenge() {
             self.route.metrics.resubmissions.inc();
         }
-        if !claimed.protected {
+        if !protected {
             log_line!(warn, self, "forwarded unprotected", cause = self.cause);
         } else if self.route.log_requests {
             log_line!(info, self, "claim",);

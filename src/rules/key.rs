@@ -8,7 +8,6 @@ use uuid::{Variant, Version};
 
 use super::path;
 use super::pointer::{Pointer, id_text};
-use super::refusal::Refusal;
 
 const MAX_OPAQUE: usize = 255;
 
@@ -35,6 +34,9 @@ pub enum KeyFormat {
     OpaqueOrQuoted,
 }
 
+#[derive(Debug, PartialEq)]
+pub struct InvalidKey;
+
 impl KeyRules {
     /// Whether the request is known to have no key, without reading its body.
     pub fn is_surely_absent(&self, headers: &HeaderMap) -> bool {
@@ -52,7 +54,7 @@ impl KeyRules {
         path: &str,
         headers: &HeaderMap,
         body: &[u8],
-    ) -> Result<Option<String>, Refusal> {
+    ) -> Result<Option<String>, InvalidKey> {
         let key = match &self.place {
             KeyPlace::Header(name) => sole(
                 headers.get_all(name).iter().map(|value| self.format.parse(value.to_str().ok()?)),
@@ -60,7 +62,7 @@ impl KeyRules {
             KeyPlace::Body(_) if body.trim_ascii().is_empty() => Ok(None),
             KeyPlace::Body(pointer) => {
                 // The upstream may find a key where we cannot, as in JSON with a NaN or under gzip.
-                let values = pointer.try_find(body).ok_or(Refusal::KeyInvalid)?;
+                let values = pointer.try_find(body).ok_or(InvalidKey)?;
                 let values = values.into_iter().filter(|raw| raw.get() != "null");
                 sole(values.map(|raw| self.format.parse(&id_text(raw)?)))
             }
@@ -75,11 +77,11 @@ pub fn with_path(key: &str, path: &str) -> String {
 }
 
 /// The one key that all copies agree on.
-fn sole(mut keys: impl Iterator<Item = Option<String>>) -> Result<Option<String>, Refusal> {
+fn sole(mut keys: impl Iterator<Item = Option<String>>) -> Result<Option<String>, InvalidKey> {
     match keys.next() {
         None => Ok(None),
         Some(first) if first.is_some() && keys.all(|other| other == first) => Ok(first),
-        Some(_) => Err(Refusal::KeyInvalid),
+        Some(_) => Err(InvalidKey),
     }
 }
 

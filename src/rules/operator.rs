@@ -26,9 +26,22 @@ pub enum NotAllowed {
     Succeeded,
     #[error("the record is {0} and holds no result to erase")]
     NothingToErase(&'static str),
+    #[error(
+        "the record cannot be opened, and its write may have executed. Put its secret back in ONCEWARD_SECRET, \
+         or free its key unseen with `keys release --force`"
+    )]
+    Unreadable,
 }
 
 impl Change {
+    /// As `apply`, for a record that cannot be opened. Left alone, an unknown would stay listed.
+    pub fn apply_unseen(self) -> Result<Option<Record>, NotAllowed> {
+        match self {
+            Change::Release { force: true } => Ok(None),
+            _ => Err(NotAllowed::Unreadable),
+        }
+    }
+
     /// The record after the change; `None` frees the key.
     pub fn apply(self, record: Record, now: Time) -> Result<Option<Record>, NotAllowed> {
         let name = record.state_name(now);

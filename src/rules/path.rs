@@ -33,6 +33,15 @@ pub fn fold(path: &str) -> Cow<'_, str> {
     folded.into()
 }
 
+/// Whether a `..` in the path climbs over something that frameworks split differently, such as `%2F`.
+/// Some of them then end up neither at the path as sent nor at its folded form.
+pub fn is_ambiguous(path: &str) -> bool {
+    if !path.bytes().any(|byte| matches!(byte, b'%' | b';' | b'\\')) && !path.contains("//") {
+        return false;
+    }
+    percent_decode_str(path).decode_utf8_lossy().split(['/', '\\', ';']).any(|part| part == "..")
+}
+
 /// A host name as routes compare it: lower case, without port or final dot.
 pub fn fold_host(host: &str) -> String {
     let name = match host.rsplit_once(':') {

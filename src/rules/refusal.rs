@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::answer::Answer;
 use super::headers::REFUSAL;
 use super::jsonrpc::RequestId;
+use super::key::InvalidKey;
 use super::policy::Policy;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,6 +27,12 @@ pub enum Refusal {
     Overloaded,
     UpstreamTimeout,
     OutcomeUnknown,
+}
+
+impl From<InvalidKey> for Refusal {
+    fn from(_: InvalidKey) -> Refusal {
+        Refusal::KeyInvalid
+    }
 }
 
 impl Refusal {

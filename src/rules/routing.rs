@@ -6,8 +6,8 @@ use std::collections::HashMap;
 use http::{Method, header, request};
 
 use super::headers::{is_write, method_overrides};
-use super::path::{fold, fold_host};
-use super::policy::Policy;
+use super::path::{fold, fold_host, is_ambiguous};
+use super::policy::{Mode, Policy};
 
 /// The position of `[defaults]` among the routes.
 pub const DEFAULT: usize = 0;
@@ -129,7 +129,7 @@ impl Router {
         paths.as_written.add(&pattern.0, &methods, route)
     }
 
-    /// No spelling of the path, and no method override, gets a write past its guard.
+    /// A write takes the strictest route that its path, its folded path or a method override has.
     pub fn choose<'p>(&self, head: &request::Parts, policy: impl Fn(usize) -> &'p Policy) -> usize {
         let host = head.headers.get(header::HOST).filter(|_| !self.by_host.is_empty());
         let hosted = host.and_then(|host| self.by_host.get(&fold_host(host.to_str().ok()?)));
@@ -151,11 +151,7 @@ impl Router {
             return sent.or(folded).unwrap_or(DEFAULT);
         }
 
-        // Where a key is optional, a write without one is as good as exempt.
-        let strictness = |route| {
-            let policy: &Policy = policy(route);
-            (policy.mode, policy.key_required || policy.key.is_surely_present(&head.headers))
-        };
+        let strictness = |route| strictness(policy(route), head);
         let for_write = |method: &Method| {
             let (sent, folded) = matches(method);
             if sent == folded {
@@ -174,4 +170,21 @@ impl Router {
         };
         overrides.map(|method| for_write(&method)).fold(for_write(&head.method), stricter)
     }
+}
+
+/// Where a key is optional, a write without one is as good as exempt.
+fn strictness(policy: &Policy, head: &request::Parts) -> (Mode, bool) {
+    (policy.mode, policy.key_required || policy.key.is_surely_present(&head.headers))
+}
+
+/// Whether the upstream might take a write for one that is better guarded than the `chosen` route.
+pub fn may_escape<'p>(
+    head: &request::Parts,
+    chosen: &Policy,
+    mut all: impl Iterator<Item = &'p Policy>,
+) -> bool {
+    let stricter = |other: &Policy| {
+        other.mode == Mode::Enforce && strictness(other, head) > strictness(chosen, head)
+    };
+    is_ambiguous(head.uri.path()) && is_write(head) && all.any(stricter)
 }

@@ -5,6 +5,7 @@
 //! `SET NX` and as every later compare-and-set.
 
 pub mod format;
+pub(crate) mod secret_source;
 pub(crate) mod secrets;
 
 mod embedded;
@@ -79,7 +80,7 @@ impl Store {
             (StoreKind::Redis(redis), Some(secrets)) => {
                 redis::inspect(redis, settings.timeout, secrets).await
             }
-            (StoreKind::Redis(_), None) => Err(secrets::MISSING.into()),
+            (StoreKind::Redis(_), None) => Err(secret_source::MISSING.into()),
         }
     }
 

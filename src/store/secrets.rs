@@ -3,28 +3,14 @@
 //! A stored value is the format version, the token, and the record under AES-256-GCM-SIV. That
 //! cipher stays safe with random nonces far past the 2^32 messages at which plain GCM does not.
 
-use std::fs::DirBuilder;
-use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
-use std::path::Path;
-
 use aws_lc_rs::aead::{AES_256_GCM_SIV, Aad, LessSafeKey, Nonce, UnboundKey};
 use aws_lc_rs::hmac;
 use bytes::Bytes;
-use tempfile::NamedTempFile;
 
 use super::entry::{Sealed, Token};
 use super::format::{self, Unreadable, VERSION};
-use crate::config::Fixed;
-use crate::config::secret::{SealingSecrets, Secret};
-use crate::config::store::StoreKind;
+use crate::config::secret::SealingSecrets;
 use crate::rules::record::{Record, RecordId};
-
-pub const MISSING: &str = "Redis needs a secret to seal records with, the same on every replica.\n\
-    Make one with `onceward secret`, keep it safe, and set ONCEWARD_SECRET to it (or ONCEWARD_SECRET_FILE to its file)";
-
-/// The embedded store's own secret, in its folder.
-const FILE: &str = "secret";
 
 /// The first seals, and all open.
 pub struct Secrets(Vec<Derived>);
@@ -34,30 +20,6 @@ struct Derived {
     /// Names the secret in the store without giving it away.
     mark: String,
     admin_token: String,
-}
-
-pub fn generate() -> String {
-    hex::encode(rand::random::<[u8; 32]>())
-}
-
-/// Writes a new secret that only its owner can read, unless the file exists.
-pub fn generate_file(file: &Path) -> io::Result<()> {
-    if file.try_exists()? {
-        return Ok(());
-    }
-    let file = std::path::absolute(file)?;
-    let folder = file.parent().unwrap_or(&file);
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    // Whole and on disk before it has its name: a half-written secret would orphan every record.
-    let mut draft = NamedTempFile::new_in(folder)?;
-    writeln!(draft, "{}", generate())?;
-    draft.as_file().sync_all()?;
-    match draft.persist_noclobber(&file) {
-        Err(lost_race) if lost_race.error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
-        persisted => {
-            persisted.map_err(io::Error::from).and_then(|_| std::fs::File::open(folder)?.sync_all())
-        }
-    }
 }
 
 impl Secrets {
@@ -75,23 +37,6 @@ impl Secrets {
             }
         };
         Secrets(secrets.iter().map(derive).collect())
-    }
-
-    /// The configured secrets or, failing those, the embedded store's own.
-    pub fn for_run(fixed: &Fixed) -> Result<Secrets, String> {
-        match (&fixed.access.secrets, &fixed.store.kind) {
-            (Some(secrets), _) => Ok(Secrets::new(secrets)),
-            (None, StoreKind::Redis(_)) => Err(MISSING.into()),
-            (None, StoreKind::Embedded(folder)) => {
-                generate_file(&folder.join(FILE))
-                    .map_err(|error| super::embedded::unusable(folder, &error))?;
-                Secrets::in_folder(folder)
-            }
-        }
-    }
-
-    pub fn in_folder(folder: &Path) -> Result<Secrets, String> {
-        Ok(Secrets::new(&SealingSecrets::parse(&Secret::File(folder.join(FILE)))?))
     }
 
     pub fn admin_tokens(&self) -> impl Iterator<Item = String> {

@@ -209,3 +209,21 @@ async fn every_secret_can_come_from_a_file_named_by_a_variable() {
         .await
         .fresh(200);
 }
+
+#[tokio::test]
+async fn the_embedded_store_never_stands_in_for_a_redis_that_was_meant() {
+    let variables = [
+        ("ONCEWARD_REDIS", ""),
+        ("ONCEWARD_REDIS_URL", "redis://r"),
+        ("ONCEWARD_REDIS_PASSWORD", "p"),
+    ];
+    for (name, value) in variables {
+        let checked = check_with(MINIMAL, |command| command.env(name, value)).await;
+        checked.fails_saying(&["no store is named", &format!("{name} suggests")]);
+        check_with(MINIMAL, |command| command.env(name, value).args(["--data-dir", "d"]))
+            .await
+            .ok();
+    }
+    let checked = check(format!("store.min_replicas = 1\n{MINIMAL}")).await;
+    checked.fails_saying(&["no store is named", "store.min_replicas"]);
+}

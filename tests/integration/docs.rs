@@ -252,3 +252,22 @@ fn a_module_uses_only_those_below_it_in_the_code_map() {
         }
     }
 }
+
+#[test]
+fn no_files_of_one_module_use_each_other_in_a_circle() {
+    let uses = |user: &Path, used: &Path| {
+        let (source, name) = (fs::read_to_string(user).unwrap(), used.file_stem().unwrap());
+        let named = |path: &str| {
+            let path = path.split([';', '(']).next().unwrap();
+            let firsts =
+                path.strip_prefix('{').map_or(vec![path], |list| list.split(',').collect());
+            firsts.iter().any(|first| first.trim().split([':', '}']).next().unwrap() == name)
+        };
+        user.parent() == used.parent() && source.split("super::").skip(1).any(named)
+    };
+    let mut left = files(&project_file("src"), "rs");
+    while let Some(leaf) = left.iter().position(|user| !left.iter().any(|used| uses(user, used))) {
+        left.remove(leaf);
+    }
+    assert!(left.is_empty(), "these are in a circle, or lead to one: {left:#?}");
+}

@@ -5,6 +5,8 @@ use std::path::Path;
 use futures_util::future::join_all;
 use rlimit::{Resource, prlimit};
 
+use crate::rig::process::Process;
+use crate::rig::proxy::onceward;
 use crate::rig::redis::SECRET;
 use crate::rig::{Proxy, Stack, Upstream, assert_contains, until};
 
@@ -100,4 +102,18 @@ async fn a_full_disk_fails_closed_loses_nothing_and_mends_without_a_restart() {
     during.send().await.replays(&second);
     refused.send().await.fresh(201);
     assert_eq!(api.executions(), 3);
+}
+
+#[tokio::test]
+async fn a_start_from_another_directory_finds_the_same_records() {
+    let mut stack = Stack::embedded("").await;
+    let pay = stack.pay();
+    let first = pay.send().await.fresh(201);
+    stack.proxy.process.kill();
+    let elsewhere = tempfile::TempDir::new().unwrap();
+    let mut run = onceward(&["run", "--config", stack.file("onceward.toml").to_str().unwrap()]);
+    stack.proxy.process = Process::spawn(run.current_dir(&elsewhere), &stack.file("second-log"));
+    stack.proxy.ready().await;
+    pay.send().await.replays(&first);
+    assert_eq!(stack.logged("message", "using the embedded store").await["new"], false);
 }

@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::rig::{Call, Stack, assert_contains, found, until};
+use crate::rig::redis::SECRET;
+use crate::rig::{Call, Stack, Store, assert_contains, found, until};
 
 const UNKNOWN: &str = "idempotency_outcome_unknown";
 const BRIEF: &str = "[defaults]\ntimeout = '2s'\ngive_up = '2s'";
@@ -220,4 +221,42 @@ on_both_stores! {
         stack.proxy.restart("").await;
         assert_eq!((stack.unknowns().await.len(), stack.metric("onceward_unknown_records").await), (1, 1.0));
     }
+}
+
+on_both_stores! {
+    async fn an_unknown_whose_secret_is_gone_is_freed_only_by_force(store) {
+        let mut stack = Stack::start(store, &format!("secret = '{SECRET}'")).await;
+        let (pay, new) = (strand(&stack).await, "n".repeat(32));
+        stack.proxy.restart(&format!("secret = '{new},{SECRET}'")).await;
+        stack.proxy.restart(&format!("secret = '{new}'")).await;
+        pay.send().await.refused(502, "idempotency_result_unavailable");
+        assert_eq!(stack.unknowns().await[0]["state"], "unreadable");
+
+        let release = ["keys", "release", &reference(&stack, &pay).await, "--reason", "not in the ledger"];
+        stack.command(&release).await.fails_saying(&["may have executed", "--force"]);
+        stack.command(&[&release[..], &["--force"]].concat()).await.ok();
+        assert_eq!(stack.logged("message", "audit").await["was"], "unreadable");
+        assert_eq!((stack.unknowns().await.len(), stack.api.executions()), (0, 1));
+        pay.send().await.fresh(201);
+    }
+}
+
+#[tokio::test]
+async fn the_list_goes_on_past_what_one_read_of_the_index_holds() {
+    let stack = Stack::start(Store::Redis, "").await;
+    let stranded = [strand(&stack).await, strand(&stack).await];
+    // Entries whose records are gone, three to a millisecond, with the first unknown among them.
+    let start = (std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() - 60) * 1000;
+    let entries: String =
+        (0..30_000).map(|entry| format!(" {} ow:{{000}}{entry:021}A", start + entry / 3)).collect();
+    let first: Vec<String> = stack.redis().ask("ZRANGE ow:{000}:claims 0 0").await;
+    stack
+        .redis()
+        .tell(&format!("ZADD ow:{{000}}:claims {} {}{entries}", start + 4397, first[0]))
+        .await;
+    let listed = stack.unknowns().await;
+    assert_eq!(
+        listed.iter().map(|record| &record["key"]).collect::<Vec<_>>(),
+        stranded.each_ref().map(Call::key)
+    );
 }

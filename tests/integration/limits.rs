@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use tokio::io::AsyncReadExt;
 
-use crate::rig::{Call, Stack, Store, assert_contains, until};
+use crate::rig::{Call, Proxy, Stack, Store, Upstream, assert_contains, until};
 
 #[tokio::test]
 async fn a_body_over_the_limit_is_refused_however_it_is_framed() {
@@ -187,4 +188,41 @@ async fn a_crowd_that_wants_a_large_result_does_not_stop_payments() {
     }
     assert!(crowd.await.into_iter().all(|got| matches!(got.unwrap().unwrap().status, 409 | 503)));
     assert!(stack.process.megabytes("VmHWM") < 268.0);
+}
+
+#[tokio::test]
+async fn a_slow_but_steady_reader_gets_everything() {
+    let stack = Stack::embedded("client_timeout = '1s'").await;
+    let download = stack.call("GET", "/").with("do-size", "12000000").with("connection", "close");
+    let (mut wire, mut piece) = (download.open().await, [0; 30_000]);
+    for _ in 0..60 {
+        wire.0.read_exact(&mut piece).await.unwrap();
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+    assert!(60 * 30_000 + wire.drain().await > 12_000_000);
+}
+
+#[tokio::test]
+async fn a_result_replays_even_if_it_does_not_fit_beside_its_request() {
+    let stack = Stack::embedded("max_buffered = '4MiB'").await;
+    let pay = stack.pay().body(vec![b'x'; 2_500_000]).with("do-size", "1000000");
+    let first = pay.send().await.fresh(201);
+    stack.reaches("onceward_buffered_bytes", 0.0).await;
+    pay.send().await.replays(&first);
+}
+
+#[tokio::test]
+async fn a_log_that_nobody_reads_loses_lines_and_no_payments() {
+    let api = Upstream::start().await;
+    let unread_pipe = ["sh", "-c", r#"mkfifo pipe; exec "$@" 1<>pipe"#, "sh"];
+    let mut proxy = Proxy::spawn(&unread_pipe, &[&api.config()]);
+    proxy.ready().await;
+    let long = proxy.call("GET", &format!("/{}", "x".repeat(30_000)));
+    while proxy.metric("onceward_log_lines_dropped_total").await == 0.0 {
+        join_all((0..50).map(|_| long.send())).await;
+        assert!(api.reads() < 2000);
+    }
+    proxy.pay().send().await.fresh(201);
+    proxy.process.signal("TERM");
+    assert!(proxy.process.exited().await.success());
 }

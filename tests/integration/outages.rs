@@ -248,9 +248,15 @@ async fn a_redis_that_refuses_writes_still_replays() {
     let stack = Stack::start(Store::Redis, "").await;
     let done = stack.pay();
     let first = done.send().await.fresh(201);
+    stack.pay().with("do-drop", "1").send().await.refused(504, "idempotency_outcome_unknown");
     stack.redis().tell("CONFIG SET min-replicas-to-write 1").await;
     stack.pay().send().await.refused(503, UNAVAILABLE);
     done.send().await.replays(&first);
+    stack.reaches("onceward_store_up", 0.0).await;
+    stack.command(&["check", "--connect"]).await.fails_saying(&["refuses writes", "NOREPLICAS"]);
+    assert_eq!(stack.replica().await.metric("onceward_unknown_records").await, 1.0);
+    stack.redis().tell("CONFIG SET min-replicas-to-write 0").await;
+    stack.reaches("onceward_store_up", 1.0).await;
 }
 
 #[tokio::test]

@@ -136,6 +136,27 @@ async fn by_hand(config: &str) -> (Proxy, TcpListener) {
     )
 }
 
+#[tokio::test]
+async fn of_http2_resets_only_a_refused_stream_frees_the_key() {
+    let (proxy, listener) = by_hand("upstream.api = { http2 = true, idle = '1m' }").await;
+    let upstream = tokio::spawn(async move {
+        let mut connection =
+            h2::server::handshake(listener.accept().await.unwrap().0).await.unwrap();
+        let mut reasons = [h2::Reason::REFUSED_STREAM, h2::Reason::CANCEL].into_iter();
+        while let Some(Ok((_, mut respond))) = connection.accept().await {
+            respond.send_reset(reasons.next().expect("a third request"));
+        }
+        reasons.len()
+    });
+    let pay = proxy.pay();
+    pay.send().await.refused(502, "upstream_unreachable");
+    for _ in 0..2 {
+        pay.send().await.refused(504, "idempotency_outcome_unknown");
+    }
+    drop(proxy);
+    assert_eq!(upstream.await.unwrap(), 0);
+}
+
 async fn next_request(listener: &TcpListener) -> (Wire, String) {
     let mut upstream = Wire(listener.accept().await.unwrap().0);
     let head = upstream.head().await;

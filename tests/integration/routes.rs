@@ -66,8 +66,13 @@ async fn a_write_is_exempt_only_if_every_reading_of_its_path_is() {
     for path in tricks {
         stack.call("POST", path).send().await.refused(400, "idempotency_key_required");
     }
+    // Folded, these stay under /hooks. A WHATWG parser takes the first to /v1/payouts, and Go's the second.
+    for path in ["/hooks/a%2Fb/../../v1/payouts", "/hooks/a\\b/../../v1/payouts"] {
+        stack.call("POST", path).send().await.refused(400, "request_invalid");
+        stack.call("GET", path).send().await.fresh(201);
+    }
     assert_eq!(stack.api.executions(), 0);
-    for path in ["/hooks/bank", "/hooks/Bank/a%20b/", "/search"] {
+    for path in ["/hooks/bank", "/hooks/Bank/a%20b../", "/hooks/a/../b", "/search"] {
         stack.call("POST", path).send().await.fresh(201);
     }
     assert_route(&stack, stack.pay().to("POST", "/SEARCH"), "search").await;

@@ -69,7 +69,10 @@ impl Embedded {
         })?;
 
         let tables = Tables::open(folder).map_err(|error| failed(&error))?;
-        match tables.mark().map_err(|error| failed(&error))? {
+        let mark = tables.mark().map_err(|error| failed(&error))?;
+        let place = std::path::absolute(folder).map_err(|error| failed(&error))?;
+        tracing::info!(folder = %place.display(), new = mark.is_none(), "using the embedded store");
+        match mark {
             Some(mark) if !secrets.fit(&mark) => {
                 return Err(format!(
                     "the records in {} are sealed with another secret. Set ONCEWARD_SECRET to the one that the store was \

@@ -43,7 +43,8 @@ pub struct Report {
     pub link: Arc<Link>,
     pub version: String,
     pub replicas: u32,
-    pub full: bool,
+    /// Why it takes no writes just now.
+    pub read_only: Option<String>,
     pub unfit: Option<String>,
     pub marker: Option<Marker>,
 }
@@ -95,10 +96,20 @@ pub async fn examine(
     let (marker, _) = nodes
         .call(link.clone(), redis::cmd("GET").arg(primary.shards[0].marker()), deadline)
         .await?;
+    // It removes nothing, but is refused as any write is when the disk fails or replicas are short.
+    let probe = redis::cmd("ZREM").arg(primary.shards[0].index()).arg("").take();
+    let full = (1..=number("used_memory")).contains(&number("maxmemory"));
+    let read_only = match nodes.call(link.clone(), &probe, deadline).await {
+        Ok(_) => full.then(|| format!("Redis at {address} is full; raise maxmemory")),
+        Err(failure) if failure.leaves_reads() => {
+            Some(format!("{address} refuses writes: {failure}"))
+        }
+        Err(failure) => return Err(failure.into()),
+    };
     Ok(Report {
         version: text("redis_version"),
         replicas: info.get("connected_slaves").unwrap_or_default(),
-        full: (1..=number("used_memory")).contains(&number("maxmemory")),
+        read_only,
         unfit: unfitness(&info, &nodes.settings).map(|why| format!("Redis at {address} {why}")),
         marker: convert::<Option<String>>(marker)?.as_deref().map(Marker::parse),
         link,

@@ -84,18 +84,15 @@ impl Redis {
         now: Time,
         deadline: Instant,
     ) -> Result<u64, StoreError> {
-        let count =
-            |shard: Shard| redis::cmd("ZCOUNT").arg(shard.index()).arg("-inf").arg(now.0).take();
-        let counts: Vec<u64> = self.ask_every_shard(count, deadline).await?;
-        let trim = async |(shard, _): (Shard, _)| {
-            let trim =
-                redis::cmd("ZREMRANGEBYSCORE").arg(shard.index()).arg("-inf").arg(oldest.0).take();
-            convert::<u64>(self.read(shard, &trim, deadline).await?).map_err(StoreError::refused)
+        let range = |command, shard: Shard, from: &str, to: Time| {
+            redis::cmd(command).arg(shard.index()).arg(from).arg(to.0).take()
         };
-        let trimmed = try_join_all(
-            Shard::all().zip(counts.clone()).filter(|&(_, count)| count > 0).map(trim),
-        )
-        .await?;
-        Ok(counts.iter().sum::<u64>().saturating_sub(trimmed.iter().sum()))
+        let after_oldest = format!("({}", oldest.0);
+        let count = |shard| range("ZCOUNT", shard, &after_oldest, now);
+        let counts: Vec<u64> = self.ask_every_shard(count, deadline).await?;
+        // A Redis that refuses writes must still be counted.
+        let trim = |shard| range("ZREMRANGEBYSCORE", shard, "-inf", oldest);
+        let _ = self.ask_every_shard::<u64>(trim, deadline).await;
+        Ok(counts.iter().sum())
     }
 }

@@ -49,6 +49,11 @@ impl Failure {
         }
     }
 
+    /// Whether Redis is full, say, or migrating the slot, and so can still replay.
+    pub fn leaves_reads(&self) -> bool {
+        matches!(self.code(), "MISCONF" | "NOREPLICAS" | "OOM" | "TRYAGAIN")
+    }
+
     pub fn of(error: &RedisError, otherwise: fn(String) -> Failure) -> Failure {
         let denied =
             (error.kind() == redis::ErrorKind::AuthenticationFailed).then_some("WRONGPASS");

@@ -71,7 +71,7 @@ pub async fn inspect(
     )
     .await;
     let reports = reports.map_err(|trouble| trouble.to_string())?;
-    let unfit = reports.iter().find_map(|report| report.unfit.clone());
+    let unfit = reports.iter().find_map(|report| report.unfit.clone().or(report.read_only.clone()));
     if let Some(why) = unfit.or_else(|| checks::foreign(primaries.iter().zip(&reports), secrets)) {
         return Err(why);
     }

@@ -156,10 +156,7 @@ impl Supervisor {
             None if lagging => Err(Trouble::Down(format!(
                 "Redis at {address} has fewer than {wanted} working replicas (min_replicas)"
             ))),
-            None if report.full => {
-                Err(Trouble::Down(format!("Redis at {address} is full; raise maxmemory")))
-            }
-            None => Ok(()),
+            None => report.read_only.clone().map(Trouble::Down).map_or(Ok(()), Err),
         }
     }
 

@@ -27,9 +27,7 @@ const CLAIM: &str = include_str!("put.lua");
 const SAVE: &str = concat!("#!lua flags=allow-oom\n", include_str!("put.lua"));
 static SCRIPTS: LazyLock<[Script; 2]> = LazyLock::new(|| [CLAIM, SAVE].map(Script::new));
 
-/// Errors from a Redis that is full, say, or migrating the slot, and so can still replay.
-const READS_ONLY: [&str; 4] = ["MISCONF", "NOREPLICAS", "OOM", "TRYAGAIN"];
-/// The other errors that Redis gives before it has written anything.
+/// Errors that Redis gives before it has written anything, besides those that leave it readable.
 const WROTE_NOTHING: [&str; 10] = [
     "ASK",
     "BUSY",
@@ -146,7 +144,7 @@ impl Redis {
                 },
                 Err(failure) => failure,
             };
-            if READS_ONLY.contains(&failure.code()) {
+            if failure.leaves_reads() {
                 break (failure.to_string(), true);
             }
             in_doubt |= !matches!(failure, Failure::Unreachable(_))
