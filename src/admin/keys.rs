@@ -120,7 +120,9 @@ impl Keys {
         }
         Err(Failure(
             StatusCode::NOT_FOUND,
-            "this merchant has no record for this key: it is unused, released or expired".into(),
+            "this merchant has no record for this key: it is unused, released or expired. \
+             The merchant must be as the log names it, which with from = \"api-key\" is key-DIGEST"
+                .into(),
         ))
     }
 

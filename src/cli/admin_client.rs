@@ -25,6 +25,8 @@ const PATIENCE: Duration = Duration::from_secs(30);
 /// The largest result, as base64 or escaped text.
 const MAX_ANSWER: usize = 2 << 30;
 
+const WHERE_THE_TOKEN_IS: &str = "Give this command the proxy's --config or --data-dir, or its ONCEWARD_SECRET or ONCEWARD_ADMIN_TOKEN";
+
 #[derive(Args)]
 pub struct Target {
     /// The proxy's config file
@@ -76,12 +78,8 @@ impl AdminClient {
         let secrets = match (&self.access.token, &self.access.secrets) {
             (Some(token), _) => return Ok(token.clone()),
             (None, Some(secrets)) => Secrets::new(secrets),
-            (None, None) => secret_source::in_folder(&self.access.folder).map_err(|why| {
-                format!(
-                    "there is no admin token: {why}.\nGive this command the proxy's --config or --data-dir, \
-                     or its ONCEWARD_SECRET or ONCEWARD_ADMIN_TOKEN"
-                )
-            })?,
+            (None, None) => secret_source::in_folder(&self.access.folder)
+                .map_err(|why| format!("there is no admin token: {why}.\n{WHERE_THE_TOKEN_IS}"))?,
         };
         Ok(secrets.admin_tokens().next().unwrap_or_default())
     }
@@ -105,11 +103,13 @@ impl AdminClient {
                 self.address
             )
         };
-        match answer.status.is_success() {
-            true => serde_json::from_slice(&answer.body).map_err(stranger),
-            false => {
-                Err(serde_json::from_slice::<wire::Error>(&answer.body).map_err(stranger)?.error)
-            }
+        if answer.status.is_success() {
+            return serde_json::from_slice(&answer.body).map_err(stranger);
+        }
+        let wire::Error { error } = serde_json::from_slice(&answer.body).map_err(stranger)?;
+        match answer.status {
+            http::StatusCode::UNAUTHORIZED => Err(format!("{error}.\n{WHERE_THE_TOKEN_IS}")),
+            _ => Err(error),
         }
     }
 

@@ -1,5 +1,7 @@
 //! `onceward check`.
 
+use std::collections::BTreeMap;
+
 use clap::Args;
 use http::{Method, Request, StatusCode, Uri, header, request};
 use humantime::format_duration;
@@ -19,7 +21,7 @@ use crate::telemetry::describe;
 pub struct Arguments {
     #[command(flatten)]
     options: Options,
-    /// Also run the store's start-up checks and connect to each upstream; nothing is written or sent
+    /// Also run the store's start-up checks and connect to each upstream and reconcile_url; nothing is written or sent
     #[arg(long)]
     connect: bool,
     /// Print the rules for a request, such as "POST /v1/payouts" or "POST https://api.example.com/v1/payouts"
@@ -72,13 +74,24 @@ async fn connect(config: &Config) -> Outcome {
     let secrets = config.fixed.access.secrets.as_ref().map(Secrets::new);
     let mut findings =
         vec![("store".to_owned(), Store::inspect(&config.fixed.store, secrets.as_ref()).await)];
-    for (name, upstream) in &config.upstreams {
-        let (endpoint, url) = (&upstream.endpoint, &upstream.endpoint.url);
+    let upstreams = config
+        .upstreams
+        .iter()
+        .map(|(name, upstream)| (format!("upstream.{name}"), &upstream.endpoint));
+    let reconcilers: BTreeMap<_, _> = config
+        .routes
+        .list
+        .iter()
+        .flat_map(|route| &route.reconcile)
+        .map(|endpoint| (endpoint.url.to_string(), ("reconcile_url".to_owned(), endpoint)))
+        .collect();
+    for (what, endpoint) in upstreams.chain(reconcilers.into_values()) {
+        let url = &endpoint.url;
         let found = match endpoint.dial(endpoint.http2).await {
             Ok(_) => Ok(format!("{url} accepts connections")),
             Err(error) => Err(format!("cannot connect to {url}: {}", describe(&*error))),
         };
-        findings.push((format!("upstream.{name}"), found));
+        findings.push((what, found));
     }
     let mut failures = Vec::new();
     for (what, found) in findings {

@@ -112,7 +112,9 @@ pub async fn run(Arguments { command, target, json }: Arguments) -> Outcome {
                 list(&admin, limit.map_or(usize::MAX, |limit| limit as usize), after).await?;
             return match (json, records.is_empty()) {
                 (true, _) => say_json(&records),
-                (false, true) => say("No write has an unknown outcome."),
+                (false, true) => say(
+                    "No write has an unknown outcome. Those of a proxy that died are listed once give_up has passed.",
+                ),
                 (false, false) => say(table(&records)),
             };
         }
@@ -137,7 +139,13 @@ pub async fn run(Arguments { command, target, json }: Arguments) -> Outcome {
                 body_base64,
                 ..Default::default()
             };
-            change(&reference, "resolve", &request).await?
+            let resolved = change(&reference, "resolve", &request).await?;
+            if request.body_base64.is_none() {
+                eprintln!(
+                    "The result has no body. To give it one, resolve the new ref with --body-file."
+                );
+            }
+            resolved
         }
         Command::Erase { reference, reason: Reason { reason } } => {
             change(&reference, "erase", &ChangeRequest { reason, ..Default::default() }).await?

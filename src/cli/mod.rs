@@ -55,6 +55,7 @@ enum Command {
     /// Find and mend records, through the running proxy's admin API
     Keys(keys::Arguments),
     /// Print a completion script for a shell
+    #[command(after_help = "Example, for ~/.bashrc:\n  source <(onceward completions bash)")]
     Completions { shell: clap_complete::Shell },
 }
 

@@ -47,13 +47,30 @@ impl Sources {
 
     /// Any variable that speaks of Redis, even a misspelt or empty one.
     pub(super) fn redis_variable(&self) -> Option<String> {
-        let names = env::vars_os().filter_map(|(name, _)| name.into_string().ok());
-        names
-            .filter(|name| self.variables && name.to_uppercase().starts_with("ONCEWARD_REDIS"))
-            .min()
+        self.variable_names().filter(|name| name.to_uppercase().starts_with("ONCEWARD_REDIS")).min()
+    }
+
+    fn variable_names(&self) -> impl Iterator<Item = String> {
+        env::vars_os().filter(|_| self.variables).filter_map(|(name, _)| name.into_string().ok())
+    }
+
+    /// Only near misses are reported, since Kubernetes adds `ONCEWARD_*` variables of its own.
+    fn report_misspelt_variables(&self, problems: &Problems) {
+        let known = OVERRIDES.iter().map(|rule| rule.0).chain(["CONFIG"]);
+        for meant in
+            known.map(|name| format!("ONCEWARD_{name}")).filter(|name| env::var_os(name).is_none())
+        {
+            let close =
+                |name: &String| strsim::damerau_levenshtein(&name.to_uppercase(), &meant) <= 1;
+            for name in self.variable_names().filter(close) {
+                problems
+                    .add(&Place::named(&name), format!("is not a variable; did you mean {meant}?"));
+            }
+        }
     }
 
     pub(super) fn tree(&self, problems: &Problems) -> Option<Node> {
+        self.report_misspelt_variables(problems);
         let mut root = match &self.file {
             None => Node::empty(Place::default()),
             Some(file) => {

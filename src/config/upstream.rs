@@ -33,7 +33,7 @@ impl Upstream {
 pub(super) fn read_all(root: &mut Section<'_>) -> BTreeMap<String, Option<Upstream>> {
     if root.raw("upstream").is_none_or(|tables| tables.entries().is_empty()) {
         root.object(
-            "no upstream is named; pass --upstream http://127.0.0.1:3000, or write [upstream.api] with that url",
+            "no upstream is named; pass --upstream http://127.0.0.1:3000, or --config with a file that has [upstream.api] with that url",
         );
     }
     root.named_tables("upstream")

@@ -187,7 +187,7 @@ impl Setting for Uri {
         if text.contains('@') {
             return Err("must not hold a user or a password".into());
         }
-        if !text.contains("://") {
+        if !text.contains("://") && !text.starts_with('/') {
             return Err(format!(
                 "has no scheme; write {:?} or {:?}",
                 format!("http://{text}"),

@@ -6,7 +6,7 @@ use http::{HeaderMap, header};
 use tokio::time::{Instant, timeout_at};
 
 use super::Proxy;
-use super::exchange::exchange;
+use super::exchange::{Fate, exchange};
 use super::head::name_operation;
 use super::report::Report;
 use super::table::Route;
@@ -47,21 +47,20 @@ impl Proxy {
 
         let result = match (verdict, evidence) {
             (Some(Verdict::Executed), Some(Evidence::Answered(answer))) => {
-                {
-                    let mut answer = answer.clone();
-                    // Cookies are replayed to the first credentials, and these were issued to the retry's.
-                    if attempt.credentials != record.credentials {
-                        answer.drop_cookies();
-                    }
-                    Some(Kept::Whole(answer))
+                let mut answer = answer.clone();
+                // Cookies are replayed to the first credentials, and these were issued to the retry's.
+                if attempt.credentials != record.credentials {
+                    answer.drop_cookies();
                 }
+                Some(Kept::Whole(answer))
             }
             (Some(Verdict::Executed), Some(Evidence::Oversized(status, _))) => {
                 Some(Kept::StatusOnly(status))
             }
             (Some(Verdict::NotExecuted), _) => None,
             _ => {
-                report.cause = Some("reconcile_url gave no verdict".into());
+                report.cause =
+                    Some(format!("reconcile_url gave no verdict: {}", why(fate.as_ref())));
                 return Ok(None);
             }
         };
@@ -81,5 +80,13 @@ impl Proxy {
             "reconciled"
         );
         Ok(verdict)
+    }
+}
+
+fn why(fate: Option<&Fate>) -> String {
+    match (fate.and_then(Fate::cause), fate.and_then(Fate::status)) {
+        (Some(cause), _) => cause.into(),
+        (None, Some(status)) => format!("it answered {status}, with no valid Idempotency-Outcome"),
+        (None, None) => "it did not answer in time".into(),
     }
 }

@@ -108,7 +108,9 @@ impl KeyFormat {
         match self {
             KeyFormat::UuidV4 => "a version 4 UUID",
             KeyFormat::Uuid => "a UUID",
-            KeyFormat::Opaque | KeyFormat::OpaqueOrQuoted => "1 to 255 visible ASCII characters",
+            KeyFormat::Opaque | KeyFormat::OpaqueOrQuoted => {
+                "1 to 255 visible ASCII characters without spaces"
+            }
         }
     }
 }

@@ -46,7 +46,8 @@ impl Change {
     pub fn apply(self, record: Record, now: Time) -> Result<Option<Record>, NotAllowed> {
         let name = record.state_name(now);
         match self {
-            Change::Resolve(answer) if record.is_unknown(now) => {
+            // An empty result may be one that was resolved with its body forgotten.
+            Change::Resolve(answer) if record.is_unknown(now) || has_empty_result(&record) => {
                 Ok(Some(record.completed(Kept::Whole(answer), now)))
             }
             Change::Resolve(_) => Err(NotAllowed::NotUnknown(name)),
@@ -68,4 +69,8 @@ impl Change {
             },
         }
     }
+}
+
+fn has_empty_result(record: &Record) -> bool {
+    matches!(&record.state, State::Completed { result: Kept::Whole(answer), .. } if answer.body.is_empty())
 }

@@ -227,3 +227,11 @@ async fn the_embedded_store_never_stands_in_for_a_redis_that_was_meant() {
     let checked = check(format!("store.min_replicas = 1\n{MINIMAL}")).await;
     checked.fails_saying(&["no store is named", "store.min_replicas"]);
 }
+
+#[tokio::test]
+async fn a_misspelt_variable_is_named_and_those_of_kubernetes_are_left_alone() {
+    let checked = check_with(MINIMAL, |command| command.env("ONCEWARD_SECRETT", SECRET)).await;
+    assert!(!checked.fails_saying(&["did you mean ONCEWARD_SECRET?"]).contains(SECRET));
+    let injected = ["ONCEWARD_PORT", "ONCEWARD_ADMIN_PORT", "ONCEWARD_SERVICE_HOST"];
+    check_with(MINIMAL, |command| command.envs(injected.map(|name| (name, "1")))).await.ok();
+}

@@ -260,3 +260,36 @@ async fn the_list_goes_on_past_what_one_read_of_the_index_holds() {
         stranded.each_ref().map(Call::key)
     );
 }
+
+#[tokio::test]
+async fn a_body_that_was_forgotten_in_resolving_can_still_be_given() {
+    let stack = Stack::embedded("").await;
+    let pay = strand(&stack).await;
+    std::fs::write(stack.file("result.json"), "{}").unwrap();
+    let resolve = async |more: &[&str]| {
+        let seen = reference(&stack, &pay).await;
+        stack
+            .command(
+                &[&["keys", "resolve", &seen, "--status", "201", "--reason", "r"], more].concat(),
+            )
+            .await
+    };
+    assert_contains(&resolve(&[]).await.stderr, &["no body", "--body-file"]);
+    resolve(&["--body-file", "result.json"]).await.ok();
+    resolve(&[]).await.fails_saying(&["only an unknown"]);
+    assert_eq!((pay.send().await.replayed(201).text().as_str(), stack.api.executions()), ("{}", 1));
+}
+
+#[tokio::test]
+async fn a_reconcile_url_that_cannot_be_reached_is_found_by_check_and_explained_in_the_log() {
+    let url = format!("http://127.0.0.1:{}/reconcile", crate::rig::free_port());
+    let stack = Stack::embedded(&format!("{BRIEF}\nreconcile_url = '{url}'")).await;
+    stack.command(&["check", "--connect"]).await.fails_saying(&["reconcile_url: cannot connect"]);
+    let pay = strand(&stack).await;
+    until("the cause", async || {
+        pay.send().await.refused(504, UNKNOWN);
+        stack.process.output().contains("no verdict: Connection refused")
+    })
+    .await;
+    assert_eq!(stack.api.executions(), 1);
+}

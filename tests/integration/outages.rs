@@ -268,3 +268,16 @@ async fn a_record_that_is_there_but_cannot_be_read_is_never_forwarded_around() {
     large.send().await.refused(503, UNAVAILABLE);
     assert_eq!(stack.api.executions(), 1);
 }
+
+#[tokio::test]
+async fn a_backlog_of_unprotected_results_never_stops_a_route_that_forwards() {
+    let config = "max_buffered = '1MiB'\ndefaults.on_store_failure = 'forward'";
+    let mut stack = Stack::start(Store::Redis, config).await;
+    stack.redis.as_mut().unwrap().process.kill();
+    for _ in 0..500 {
+        stack.pay().send().await.fresh(201);
+    }
+    stack.logged("message", "never saved").await;
+    assert_eq!(stack.api.executions(), 500);
+    assert!(stack.metric("onceward_buffered_bytes").await < 600e3);
+}

@@ -51,7 +51,7 @@ async fn a_redis_that_can_forget_is_refused_with_the_command_that_mends_it() {
         &said,
         &[
             "CONFIG SET maxmemory-policy noeviction",
-            "CONFIG SET appendonly yes",
+            &format!("-p {} CONFIG SET appendonly yes", redis.port),
             "--allow-volatile-redis",
         ],
     );
@@ -329,4 +329,14 @@ async fn sentinels_and_their_primary_have_passwords_of_their_own() {
         "secret = '{SECRET}'\n[store]\npassword = 'for-data'\nsentinel = {{ name = 'main', urls = {urls:?}, password = 'for-watchers' }}"
     );
     guards_with(&api, &[&store]).await;
+}
+
+#[tokio::test]
+async fn a_command_that_the_user_is_denied_is_named_at_start() {
+    let (api, redis) = (Upstream::start().await, Redis::start(&[]).await);
+    for command in ["eval", "evalsha", "getrange", "set", "zadd", "zrem", "zrange", "zcount"] {
+        redis.tell(&format!("ACL SETUSER default +@all -{command}")).await;
+        let said = Proxy::refused(&[&api.config(), &redis.config()]).await;
+        assert_contains(&said, &[&format!("'{command}'"), "docs/redis.md"]);
+    }
 }

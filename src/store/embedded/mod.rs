@@ -76,7 +76,8 @@ impl Embedded {
             Some(mark) if !secrets.fit(&mark) => {
                 return Err(format!(
                     "the records in {} are sealed with another secret. Set ONCEWARD_SECRET to the one that the store was \
-                     last used with (to rotate, list it second: new,old)",
+                     last used with (to rotate, list it second: new,old). If it made its own, that is the file `secret` in \
+                     its folder: unset ONCEWARD_SECRET to use it",
                     folder.display()
                 ));
             }

@@ -1,11 +1,14 @@
 //! Whether a Redis server can keep the promise.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
-use redis::InfoDict;
+use futures_util::future::join_all;
+use redis::{Cmd, ConnectionAddr, InfoDict, Script};
 use tokio::time::Instant;
 
 use super::link::{Failure, Link, convert};
+use super::names::Shard;
 use super::nodes::Nodes;
 use super::topology::Primary;
 use crate::config::store::{Layout, RedisSettings};
@@ -106,17 +109,45 @@ pub async fn examine(
         }
         Err(failure) => return Err(failure.into()),
     };
+    let mut unfit = unfitness(&info, &nodes.settings, address);
+    if unfit.is_none() && !link.fit.load(SeqCst) {
+        unfit = denied_command(&link, primary.shards[0], deadline).await;
+    }
     Ok(Report {
         version: text("redis_version"),
         replicas: info.get("connected_slaves").unwrap_or_default(),
         read_only,
-        unfit: unfitness(&info, &nodes.settings).map(|why| format!("Redis at {address} {why}")),
+        unfit: unfit.map(|why| format!("Redis at {address} {why}")),
         marker: convert::<Option<String>>(marker)?.as_deref().map(Marker::parse),
         link,
     })
 }
 
-fn unfitness(info: &InfoDict, settings: &RedisSettings) -> Option<String> {
+/// Tries each command in a form that changes nothing. Denied in a script, it would go unnamed.
+async fn denied_command(link: &Link, shard: Shard, deadline: Instant) -> Option<String> {
+    let (index, absent) = (shard.index(), shard.marker() + ":absent");
+    let script = Script::new("return");
+    let trials: [&[&str]; 8] = [
+        &["EVAL", "return", "0"],
+        &["EVALSHA", script.get_hash(), "0"],
+        &["GETRANGE", &absent, "0", "0"],
+        &["SET", &absent, "", "XX"],
+        &["ZADD", &index, "XX", "0", ""],
+        &["ZRANGE", &index, "1", "0"],
+        &["ZCOUNT", &index, "1", "0"],
+        &["ZREMRANGEBYSCORE", &index, "1", "0"],
+    ];
+    let tried = trials.map(async |words| link.call(Cmd::new().arg(words), deadline).await);
+    let mut failures = join_all(tried).await.into_iter().filter_map(Result::err);
+    let denied = failures.find(|failure| failure.code() == "NOPERM")?;
+    Some(format!("denies a command. {}", Trouble::from(denied)))
+}
+
+fn unfitness(
+    info: &InfoDict,
+    settings: &RedisSettings,
+    address: &ConnectionAddr,
+) -> Option<String> {
     let version: String = info.get("redis_version").unwrap_or_default();
     if version
         .split('.')
@@ -128,21 +159,25 @@ fn unfitness(info: &InfoDict, settings: &RedisSettings) -> Option<String> {
             "is version {version}; upgrade it to Redis 7.0 or later, or to Valkey"
         ));
     }
+    let cli = match address {
+        ConnectionAddr::Tcp(host, port) => format!("redis-cli -h {host} -p {port}"),
+        ConnectionAddr::TcpTls { host, port, .. } => format!("redis-cli --tls -h {host} -p {port}"),
+        socket => format!("redis-cli -s {socket}"),
+    };
     let mut faults = Vec::new();
     let policy: String = info.get("maxmemory_policy").unwrap_or_default();
     if policy != "noeviction" {
         faults.push(format!(
-            "it can evict records (maxmemory-policy is {policy:?}). Mend it with: redis-cli CONFIG SET maxmemory-policy noeviction"
+            "it can evict records (maxmemory-policy is {policy:?}). Mend it with: {cli} CONFIG SET maxmemory-policy noeviction"
         ));
     }
     if info.get::<u32>("aof_enabled") != Some(1)
         && info.get::<u32>("connected_slaves").unwrap_or_default() == 0
     {
-        faults.push(
+        faults.push(format!(
             "it has neither an append-only file nor a replica, so a restart forgets every key. \
-             Mend it with: redis-cli CONFIG SET appendonly yes appendfsync always"
-                .into(),
-        );
+             Mend it with: {cli} CONFIG SET appendonly yes appendfsync always"
+        ));
     }
     (!faults.is_empty() && !settings.allow_volatile).then(|| {
         format!(

@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use onceward::rules::path::{fold, fold_host};
+use onceward::rules::path::{fold, fold_host, is_ambiguous};
 
 libfuzzer_sys::fuzz_target!(|path: &str| {
     let folded = fold(path);
@@ -12,5 +12,7 @@ libfuzzer_sys::fuzz_target!(|path: &str| {
     );
     // Escapes are decoded once only, so a path that still has some folds further.
     assert!(folded.contains('%') || fold(&folded) == folded);
+    assert!(folded.contains('%') || !is_ambiguous(&folded));
+    assert_eq!(is_ambiguous(path), is_ambiguous(&path.to_ascii_uppercase()));
     assert_eq!(fold_host(path), fold_host(&path.to_ascii_uppercase()));
 });
