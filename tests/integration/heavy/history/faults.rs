@@ -11,9 +11,9 @@ use tokio::time::sleep;
 use super::GIVE_UP;
 use super::checker::{Fault, Kind};
 use super::traffic::Traffic;
+use crate::rig::Proxy;
 use crate::rig::relay::Weather;
 use crate::rig::topology::{Shape, Topology};
-use crate::rig::{Proxy, until};
 
 async fn pause(rng: &mut StdRng, millis: std::ops::Range<u64>) {
     sleep(Duration::from_millis(rng.random_range(millis))).await;
@@ -106,15 +106,20 @@ async fn strike(redis: &mut Topology, pair: usize, kind: Kind, rng: &mut StdRng)
         }
     };
     // The weather must meet a write, which it cannot while the proxies are still reconnecting.
-    let (relay, hits) = (&node.relay, node.relay.hits());
-    until("the fault to hit", async || {
+    // Even a miss can cause a failover, so each try looks for the primary anew.
+    for _ in 0..20 {
+        let relay = &redis.nodes[redis.primary(pair).await].relay;
+        let hits = relay.hits();
         relay.set(weather);
         pause(rng, 100..900).await;
         relay.set(Weather::Clear);
-        let hit = relay.hits() > hits;
-        pause(rng, if hit { 0..1500 } else { 2000..3000 }).await;
-        hit
-    })
-    .await;
-    relay.deliver().await;
+        if relay.hits() > hits {
+            pause(rng, 0..1500).await;
+            relay.deliver().await;
+            return;
+        }
+        pause(rng, 2000..3000).await;
+        redis.settled().await;
+    }
+    panic!("{kind:?} never met a write");
 }
