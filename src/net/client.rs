@@ -226,7 +226,8 @@ impl Client {
     }
 }
 
-/// RFC 9113, section 8.7: a refused stream was not processed.
+/// RFC 9113, section 8.7: a refused stream was not processed. Nor was one past a `GOAWAY`, but
+/// hyper can give that same error for a request that left just before it.
 fn was_refused(error: &hyper::Error) -> bool {
     let cause = error.source().and_then(|cause| cause.downcast_ref::<h2::Error>());
     cause

@@ -1,4 +1,4 @@
-//! Opening a connection to an upstream. The name is resolved anew each time.
+//! Opening an HTTP connection to an upstream.
 
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -14,10 +14,10 @@ use parking_lot::Mutex;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
 use super::body::{Body, BoxError};
+use super::connect::Connector;
 use super::socket::Socket;
 use super::tls::Trust;
 
@@ -25,6 +25,11 @@ use super::tls::Trust;
 const MAX_ANSWER_HEADERS: usize = 1000;
 const MAX_ANSWER_HEAD: usize = 256 * 1024;
 const HTTP2_PING: Duration = Duration::from_secs(20);
+
+/// Only a stream's own window may hold it back. A full connection window would stall the others,
+/// and h2 closes a connection whose unread small frames outweigh half of it.
+const STREAM_WINDOW: u32 = 256 << 10;
+const CONNECTION_WINDOW: u32 = 256 << 20;
 
 /// A server to call, and how.
 #[derive(Clone, Debug)]
@@ -35,6 +40,7 @@ pub struct Endpoint {
     pub idle: Duration,
     pub connect_timeout: Duration,
     tls: Option<Arc<ClientConfig>>,
+    connector: Connector,
 }
 
 /// Tells how many requests an HTTP/2 server takes at once, which it can change at any time.
@@ -54,6 +60,7 @@ impl Endpoint {
             http2: false,
             idle: Duration::from_secs(1),
             connect_timeout: Duration::from_secs(5),
+            connector: Connector::new(),
         })
     }
 
@@ -65,7 +72,7 @@ impl Endpoint {
     async fn connect(&self, http2: bool) -> Result<Sender, BoxError> {
         let host = self.url.host().unwrap_or_default().trim_matches(['[', ']']);
         let port = self.url.port_u16().unwrap_or(if self.tls.is_some() { 443 } else { 80 });
-        let socket = Socket::new(TcpStream::connect((host, port)).await?, None)?;
+        let socket = Socket::new(self.connector.connect(host, port).await?, None)?;
         let Some(tls) = &self.tls else { return handshake(socket, http2).await };
 
         let protocol: &[u8] = if http2 { b"h2" } else { b"http/1.1" };
@@ -87,6 +94,8 @@ where
     if http2 {
         let (sender, connection) = http2::Builder::new(TokioExecutor::new())
             .initial_max_send_streams(0)
+            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(CONNECTION_WINDOW)
             .timer(TokioTimer::new())
             .keep_alive_interval(HTTP2_PING)
             .max_header_list_size(MAX_ANSWER_HEAD as u32)
@@ -108,7 +117,10 @@ where
         }
         return Ok(Sender::Http2(sender, limit));
     }
+    // A proxy mends these two in an answer (RFC 9112, section 5). To refuse would strand a payment.
     let (sender, connection) = http1::Builder::new()
+        .allow_spaces_after_header_name_in_responses(true)
+        .allow_obsolete_multiline_headers_in_responses(true)
         .max_headers(MAX_ANSWER_HEADERS)
         .max_buf_size(MAX_ANSWER_HEAD)
         .handshake(stream)

@@ -6,5 +6,6 @@ pub mod dial;
 pub mod server;
 pub mod tls;
 
+mod connect;
 mod socket;
 mod watchdog;

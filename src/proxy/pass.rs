@@ -59,7 +59,7 @@ where
 
     // Looked at several times within `timeout`, so that it is counted from near the upload's end.
     let (started, timeout) = (Instant::now(), route.policy.timeout);
-    let mut sent = pin!(route.upstream.send(Request::from_parts(head, body), started + timeout));
+    let mut sent = pin!(route.unguarded.send(Request::from_parts(head, body), started + timeout));
     let (mut quiet_since, mut look_at) = (started, started);
     let sent = loop {
         look_at = (look_at + timeout / 8).min(quiet_since + timeout);

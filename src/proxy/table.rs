@@ -22,6 +22,8 @@ pub struct Route {
     pub name: String,
     pub policy: Policy,
     pub upstream: Arc<Client>,
+    /// The same server, on other connections: a stream that breaks its own takes no payment along.
+    pub unguarded: Arc<Client>,
     pub upstream_host: Option<HeaderValue>,
     pub reconciler: Option<Arc<Client>>,
     pub metrics: RouteMetrics,
@@ -33,16 +35,20 @@ impl Table {
         let clients: BTreeMap<_, _> = config
             .upstreams
             .iter()
-            .map(|(name, upstream)| (name, Client::new(upstream.endpoint.clone())))
+            .map(|(name, upstream)| {
+                (name, [(); 2].map(|()| Client::new(upstream.endpoint.clone())))
+            })
             .collect();
         let routes = config.routes.list.into_iter().map(|route| {
+            let [upstream, unguarded] = clients[&route.upstream].clone();
             Arc::new(Route {
                 metrics: metrics.route(
                     &route.name,
                     &route.upstream,
                     route.policy.mode == Mode::Observe,
                 ),
-                upstream: clients[&route.upstream].clone(),
+                upstream,
+                unguarded,
                 upstream_host: config.upstreams[&route.upstream].host.clone(),
                 reconciler: route.reconcile.map(Client::new),
                 name: route.name,

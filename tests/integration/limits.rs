@@ -123,7 +123,7 @@ async fn results_larger_than_the_whole_budget_take_turns_and_none_is_lost() {
     let stack = Stack::embedded("max_buffered = '2MiB'").await;
     let calls: Vec<_> = (0..8)
         .map(|_| {
-            stack.pay().with("do-size", "3000000").with("do-chunked", "1").with("do-hold", "1")
+            stack.pay().with("do-size", "3000000").with("do-chunked", "1000").with("do-hold", "1")
         })
         .collect();
     let answers = join_all(calls.iter().map(|call| call.begin()));

@@ -35,12 +35,12 @@ on_both_stores! {
     async fn an_oversized_answer_is_streamed_whole_and_spends_the_key(store) {
         let stack = Stack::start(store, "defaults.max_stored_response = '100KiB'").await;
         for framing in ["do-announce", "do-chunked"] {
-            let fits = stack.pay().with("do-size", "102400").with(framing, "1");
+            let fits = stack.pay().with("do-size", "102400").with(framing, "1000");
             let first = fits.send().await.fresh(201);
             fits.send().await.replays(&first);
 
             for size in [102_401, 3_000_000] {
-                let large = stack.pay().with("do-size", &size.to_string()).with(framing, "1");
+                let large = stack.pay().with("do-size", &size.to_string()).with(framing, "1000");
                 assert_eq!(large.send().await.fresh(201).body.len(), size);
                 large.send().await.refused(502, "idempotency_result_unavailable");
             }

@@ -163,6 +163,50 @@ async fn next_request(listener: &TcpListener) -> (Wire, String) {
     (upstream, head)
 }
 
+#[tokio::test]
+async fn a_loosely_written_answer_is_mended_and_stored() {
+    let (proxy, listener) = by_hand("").await;
+    let pay = proxy.pay();
+    let under_way = pay.begin();
+    let (mut upstream, _) = next_request(&listener).await;
+    upstream
+        .write(
+            "HTTP/1.1 201 Created\r\nspaced : a\r\nfolded: b\r\n  c\r\ncontent-length: 2\r\n\r\nok",
+        )
+        .await;
+    let first = under_way.await.unwrap().unwrap().fresh(201);
+    assert_eq!([first.header("spaced"), first.header("folded")], [Some("a"), Some("b c")]);
+    drop((upstream, listener));
+    pay.send().await.replays(&first);
+}
+
+#[tokio::test]
+async fn unread_answers_of_an_http2_upstream_harm_no_payment_beside_them() {
+    let api = Upstream::start().await;
+    let proxy = Proxy::start(&[
+        &api.config(),
+        "client_timeout = '5m'\nupstream.api = { http2 = true, idle = '1m' }",
+    ])
+    .await;
+    let under_way = proxy.pay().with("do-hold", "1").begin();
+    api.has_executed(1).await;
+
+    // Downloads, and results that are too large to store, in large frames and in small ones.
+    let mut unread = Vec::new();
+    for frame in ["16000", "16000", "16000", "50"] {
+        for call in [proxy.call("GET", "/export"), proxy.pay().body("")] {
+            let mut client = call.with("do-size", "8000000").with("do-chunked", frame).open().await;
+            assert_contains(&client.head().await, &["201"]);
+            unread.push(client);
+        }
+    }
+    proxy.pay().with("do-sleep", "1000").send().await.fresh(201);
+    api.release();
+    under_way.await.unwrap().unwrap().fresh(201);
+    assert_eq!(api.executions(), 6);
+    assert!(api.seen().iter().all(|seen| (seen.connection == 0) == (seen.method == "POST")));
+}
+
 fn switching(protocol: &str) -> String {
     format!(
         "HTTP/1.1 101 Switching Protocols\r\nconnection: upgrade\r\nupgrade: {protocol}\r\nsec-websocket-accept: k\r\n\r\n"

@@ -5,7 +5,7 @@
 //! | Header | The upstream |
 //! |---|---|
 //! | `do-status`, `do-body`, `do-header` | answers so, and not `201 {"execution":N}` |
-//! | `do-size`, `do-chunked` | sends this many bytes; announces no length |
+//! | `do-size`, `do-chunked` | sends this many bytes; announces no length, and sends pieces of this size |
 //! | `do-hold`, `do-sleep` | waits for `release`; for this many milliseconds |
 //! | `do-drop`, `do-cut` | closes the connection before the answer; in the middle of its body |
 
@@ -237,9 +237,11 @@ async fn answer(
             Err("cut as asked".into())
         });
         StreamBody::new(stream::iter([Ok(Frame::data(body))]).chain(cut)).boxed_unsync()
-    } else if order("do-chunked").is_some() {
-        let chunks: Vec<_> =
-            body.chunks(1000).map(|chunk| Ok(Frame::data(body.slice_ref(chunk)))).collect();
+    } else if let Some(size) = order("do-chunked") {
+        let chunks: Vec<_> = body
+            .chunks(size.parse()?)
+            .map(|chunk| Ok(Frame::data(body.slice_ref(chunk))))
+            .collect();
         StreamBody::new(stream::iter(chunks)).boxed_unsync()
     } else {
         Full::new(body).map_err(Failure::from).boxed_unsync()
