@@ -9,6 +9,8 @@ use std::io::{self, IsTerminal, Write};
 
 use tracing::field::{Field, Visit};
 use tracing::{Event, Level, Subscriber};
+use tracing_log::LogTracer;
+use tracing_log::log::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
@@ -26,10 +28,14 @@ pub enum Format {
 
 pub fn start(format: Format) -> io::Result<()> {
     let json = format == Format::Json || (format == Format::Auto && !io::stdout().is_terminal());
-    // Libraries are left out: their events can quote headers and bodies.
-    let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), Level::INFO);
+    // Other libraries are left out: their events can quote headers and bodies. The embedded
+    // store's sees only sealed bytes, and has no other way to say why a flush failed.
+    let ours = Targets::new()
+        .with_target(env!("CARGO_CRATE_NAME"), Level::INFO)
+        .with_target("fjall", Level::ERROR);
     let subscriber = tracing_subscriber::registry().with(Lines { json }).with(ours);
     tracing::subscriber::set_global_default(subscriber).map_err(io::Error::other)?;
+    LogTracer::init_with_filter(LevelFilter::Error).map_err(io::Error::other)?;
     sink::start()
 }
 

@@ -117,3 +117,36 @@ async fn a_start_from_another_directory_finds_the_same_records() {
     pay.send().await.replays(&first);
     assert_eq!(stack.logged("message", "using the embedded store").await["new"], false);
 }
+
+/// One bit of the journal is wrong, as a bad disk can leave it.
+#[tokio::test]
+async fn damaged_records_stop_the_start_and_say_to_keep_the_folder() {
+    let mut stack = Stack::embedded("").await;
+    stack.pay().with("do-size", "2000").send().await.fresh(201);
+    stack.proxy.process.kill();
+    let journal = stack.file("onceward-data/records/0.jnl");
+    let mut bytes = std::fs::read(&journal).unwrap();
+    let end = bytes.iter().rposition(|&byte| byte != 0).unwrap();
+    bytes[end - 1000] ^= 1;
+    std::fs::write(journal, bytes).unwrap();
+
+    stack.proxy.respawn("");
+    assert!(!stack.proxy.process.exited().await.success());
+    let output = stack.process.output();
+    assert_contains(&output, &["checksum check failed", "Keep the folder", "execute again"]);
+    assert!(!output.contains("--data-dir"));
+}
+
+/// An fsync cannot be made to fail without privileges, so this shows only that the mending is done.
+#[tokio::test]
+async fn the_journal_is_written_again_before_it_is_trusted() {
+    let mut stack = Stack::embedded("").await;
+    let pay = stack.pay().with("do-size", "3000000");
+    let first = pay.send().await.fresh(201);
+    stack.proxy.restart("").await;
+    let counts = std::fs::read_to_string(format!("/proc/{}/io", stack.process.id())).unwrap();
+    let written = counts.lines().find_map(|line| line.strip_prefix("wchar: ")).unwrap();
+    assert!((3_000_000..4_000_000).contains(&written.parse::<u32>().unwrap()), "{written}");
+    pay.send().await.replays(&first);
+    assert_eq!(stack.api.executions(), 1);
+}

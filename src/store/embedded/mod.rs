@@ -1,5 +1,6 @@
 //! The embedded store: one process, one folder, on disk before it answers.
 
+mod journal;
 mod tables;
 mod writer;
 
@@ -37,7 +38,16 @@ pub struct Embedded {
 
 pub fn unusable(folder: &Path, error: &dyn Display) -> String {
     format!(
-        "cannot use the folder {}: {error}; choose a writable one with --data-dir (store.path)",
+        "cannot use the folder {}: {error}; make it writable or, if it has never held records, choose another \
+         with --data-dir (store.path)",
+        folder.display()
+    )
+}
+
+fn unopenable(folder: &Path, error: &fjall::Error) -> String {
+    format!(
+        "cannot open the records in {}: {error}. Keep the folder: with an empty one, retries would execute again. \
+         Check its permissions, and whether its disk is full or failing",
         folder.display()
     )
 }
@@ -68,8 +78,9 @@ impl Embedded {
             TryLockError::Error(error) => failed(&error),
         })?;
 
-        let tables = Tables::open(folder).map_err(|error| failed(&error))?;
-        let mark = tables.mark().map_err(|error| failed(&error))?;
+        let shut = |error| unopenable(folder, &error);
+        let tables = Tables::open(folder).map_err(shut)?;
+        let mark = tables.mark().map_err(shut)?;
         let place = std::path::absolute(folder).map_err(|error| failed(&error))?;
         tracing::info!(folder = %place.display(), new = mark.is_none(), "using the embedded store");
         match mark {
@@ -82,10 +93,10 @@ impl Embedded {
                 ));
             }
             Some(mark) if mark == secrets.mark() => {}
-            _ => tables.set_mark(secrets.mark()).map_err(|error| failed(&error))?,
+            _ => tables.set_mark(secrets.mark()).map_err(shut)?,
         }
 
-        let index = Index::new(Mutex::new(tables.listed().map_err(|error| failed(&error))?));
+        let index = Index::new(Mutex::new(tables.listed().map_err(shut)?));
         let (jobs, queue) = mpsc::sync_channel(MAX_QUEUED);
         let writer = Writer::new(folder.into(), tables, index.clone(), up);
         let run = move || {

@@ -9,6 +9,8 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::thread;
+use std::time::Duration;
 
 use bytes::Bytes;
 use fjall::config::{PartitioningPolicy, PinningPolicy};
@@ -17,6 +19,7 @@ use fjall::{
     OwnedWriteBatch, PersistMode,
 };
 
+use super::journal;
 use crate::rules::record::RecordId;
 use crate::rules::time::Time;
 use crate::store::entry::Listed;
@@ -63,8 +66,10 @@ fn expiry_key(at: Time, id: RecordId) -> Vec<u8> {
 
 impl Tables {
     pub fn open(folder: &Path) -> fjall::Result<Tables> {
+        let folder = folder.join("records");
+        journal::rewrite(&folder)?;
         // Sealed bytes do not compress.
-        let database = Database::builder(folder.join("records"))
+        let database = Database::builder(folder)
             .worker_threads(WORKERS)
             .cache_size(CACHE)
             .max_journaling_size(MAX_JOURNALS)
@@ -135,9 +140,20 @@ impl Tables {
         self.expiries.range(range).take(limit).map(read).collect()
     }
 
-    /// A batch that is on disk when its `commit` returns.
+    /// On disk when this returns.
+    pub fn commit(&self, batch: OwnedWriteBatch) -> fjall::Result<()> {
+        // At four unflushed memtables fjall waits by itself, for ever if the disk fills meanwhile.
+        // `persist` fails once a flush has.
+        let behind = |keyspace: &Keyspace| keyspace.sealed_memtable_count() >= 2;
+        while [&self.records, &self.listed, &self.expiries].into_iter().any(behind) {
+            self.database.persist(PersistMode::Buffer)?;
+            thread::sleep(Duration::from_millis(5));
+        }
+        batch.durability(Some(PersistMode::SyncData)).commit()
+    }
+
     pub fn batch(&self) -> OwnedWriteBatch {
-        self.database.batch().durability(Some(PersistMode::SyncData))
+        self.database.batch()
     }
 
     /// A listed row gets its expiry entry only if it leaves the list by age. Nearly all are claims,

@@ -130,7 +130,7 @@ impl Writer {
         for (&id, (listed_before, row)) in changes {
             tables.write(&mut batch, id, listed_before.is_some(), row.as_ref());
         }
-        batch.commit().inspect_err(|error| {
+        tables.commit(batch).inspect_err(|error| {
             tracing::error!(%error, "the embedded store cannot write, and takes no new claims until it can");
             self.up.set(0);
         })?;
