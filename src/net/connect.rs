@@ -5,36 +5,44 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::StreamExt;
+use futures_util::future::{BoxFuture, Shared, WeakShared};
 use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use parking_lot::Mutex;
 use tokio::net::{TcpStream, lookup_host};
-use tokio::sync::Semaphore;
 use tokio::time::timeout;
-
-/// A look-up cannot be cancelled, and holds one of the threads that large bodies need too.
-const MAX_LOOK_UPS: usize = 32;
 
 /// How long an address has to itself before the next is tried beside it (RFC 8305, section 5).
 const HEAD_START: Duration = Duration::from_millis(250);
 
+type LookUp = BoxFuture<'static, Result<Vec<SocketAddr>, Arc<io::Error>>>;
+
 #[derive(Clone, Debug)]
 pub struct Connector {
-    look_ups: Arc<Semaphore>,
+    pub host: String,
+    port: u16,
+    under_way: Arc<Mutex<Option<WeakShared<LookUp>>>>,
 }
 
 impl Connector {
-    pub fn new() -> Connector {
-        Connector { look_ups: Arc::new(Semaphore::new(MAX_LOOK_UPS)) }
+    pub fn new(host: &str, port: u16) -> Connector {
+        Connector { host: host.into(), port, under_way: Arc::default() }
     }
 
-    pub async fn connect(&self, host: &str, port: u16) -> io::Result<TcpStream> {
-        let (turn, name) = (self.look_ups.clone().acquire_owned().await, (host.to_owned(), port));
-        // A task of its own, so that the turn outlasts a caller who gives up.
-        let looked_up = tokio::spawn(async move {
-            let _turn = turn;
-            lookup_host(name).await
-        });
-        first_to_accept(looked_up.await??).await
+    pub async fn connect(&self) -> io::Result<TcpStream> {
+        first_to_accept(self.look_up().await.map_err(io::Error::other)?.into_iter()).await
+    }
+
+    /// Those who dial together share one. A look-up cannot be cancelled, so while DNS hangs, one
+    /// for each would take all the threads that large bodies and metrics need too.
+    fn look_up(&self) -> Shared<LookUp> {
+        let mut under_way = self.under_way.lock();
+        under_way.as_ref().and_then(WeakShared::upgrade).unwrap_or_else(|| {
+            let name = (self.host.clone(), self.port);
+            let look_up = async { Ok(lookup_host(name).await?.collect()) }.boxed().shared();
+            *under_way = look_up.downgrade();
+            look_up
+        })
     }
 }
 
@@ -52,7 +60,7 @@ async fn first_to_accept(mut addresses: impl Iterator<Item = SocketAddr>) -> io:
     }
 }
 
-/// Not through the binary, because a test cannot give a name several addresses.
+/// Not through the binary, because a test cannot play the system's resolver.
 #[cfg(test)]
 mod tests {
     use tokio::net::{TcpListener, TcpSocket};
@@ -63,6 +71,16 @@ mod tests {
         let socket = TcpSocket::new_v4().unwrap();
         socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
         (socket.local_addr().unwrap(), socket)
+    }
+
+    #[tokio::test]
+    async fn a_look_up_is_shared_while_it_runs_and_not_kept() {
+        let connector = Connector::new("localhost", 1);
+        let (first, second) = (connector.look_up(), connector.look_up());
+        assert!(first.ptr_eq(&second));
+        assert!(first.await.unwrap()[0].ip().is_loopback());
+        drop(second);
+        assert!(connector.look_up().peek().is_none());
     }
 
     #[tokio::test]
