@@ -47,11 +47,29 @@ async fn a_dropped_connection_or_flushed_scripts_fail_no_request() {
     let (stack, relay) = relayed("").await;
     for _ in 0..3 {
         relay.cut_connections();
+        // The cut lands first: a call made in the instant that the connection dies can time out.
+        assert!(stack.is_ready().await);
         stack.pay().send().await.fresh(201);
         stack.redis().tell("SCRIPT FLUSH").await;
         stack.pay().send().await.fresh(201);
     }
     assert_eq!(stack.api.executions(), 6);
+}
+
+#[tokio::test]
+async fn a_dropped_connection_that_the_checks_find_first_is_no_outage() {
+    let (stack, relay) = relayed("").await;
+    for _ in 0..2 {
+        relay.cut_connections();
+        stack.redis().tell("CONFIG RESETSTAT").await;
+        until("the next check", async || {
+            stack.redis().ask::<String>("INFO commandstats").await.contains("cmdstat_zrem:")
+        })
+        .await;
+        stack.pay().send().await.fresh(201);
+    }
+    assert_eq!(stack.api.executions(), 2);
+    assert!(stack.log().iter().all(|line| line["level"] == "INFO"));
 }
 
 #[tokio::test]

@@ -70,14 +70,30 @@ impl Marker {
     }
 }
 
-/// Reads `INFO`, because managed services block `CONFIG`.
 pub async fn examine(
     nodes: &Nodes,
     primary: &Primary,
     deadline: Instant,
 ) -> Result<Report, Trouble> {
+    let linked = || nodes.link(&primary.address, deadline);
+    let link = linked().await?;
+    match question(nodes, primary, link.clone(), deadline).await {
+        // A dropped connection says nothing about its server, and is no reason to refuse claims.
+        Err(_) if link.is_broken() && Instant::now() < deadline => {
+            question(nodes, primary, linked().await?, deadline).await
+        }
+        report => report,
+    }
+}
+
+/// Reads `INFO`, because managed services block `CONFIG`.
+async fn question(
+    nodes: &Nodes,
+    primary: &Primary,
+    link: Arc<Link>,
+    deadline: Instant,
+) -> Result<Report, Trouble> {
     let address = &primary.address;
-    let link = nodes.link(address, deadline).await?;
     let info: InfoDict = convert(link.call(&redis::cmd("INFO"), deadline).await?)?;
     let text = |name| info.get::<String>(name).unwrap_or_default();
     let number = |name| info.get::<u64>(name).unwrap_or_default();
